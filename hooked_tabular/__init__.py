@@ -1,0 +1,38 @@
+"""Hooks, caches and causal analyses for tabular foundation models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hooked_tabular.cache import ActivationCache
+    from hooked_tabular.data.inputs import Inputs
+    from hooked_tabular.data.table import Table
+    from hooked_tabular.hooks import HookPoint
+    from hooked_tabular.layout import Layout
+    from hooked_tabular.model import HookedTabularTransformer
+
+__version__ = "0.1.0"
+__all__ = ["ActivationCache", "HookPoint", "HookedTabularTransformer", "Inputs", "Layout", "Table"]
+
+# Imported on first use, so that the command line starts without torch.
+_HOMES = {
+    "ActivationCache": "cache",
+    "HookPoint": "hooks",
+    "HookedTabularTransformer": "model",
+    "Inputs": "data.inputs",
+    "Layout": "layout",
+    "Table": "data.table",
+}
+_MODULES = ("ablations", "effects", "errors", "metrics", "plots")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, *_MODULES})

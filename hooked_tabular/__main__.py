@@ -1,0 +1,3 @@
+from hooked_tabular.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""From a regression head's output to a prediction of the target."""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+# A half-normal's mean, sqrt(2 / pi), over its median, the normal's upper quartile.
+HALF_NORMAL_MEAN_PER_MEDIAN = math.sqrt(2 / math.pi) / 0.6744897501960817
+
+
+class BarDistribution(nn.Module):
+    """A softmax over buckets of the target.
+
+    An inner bucket is uniform. An outer one is a half-normal that starts at its inner border and
+    has the bucket's width as its median.
+    """
+
+    borders: Float[Tensor, " border"]
+
+    def __init__(self, n_buckets: int) -> None:
+        super().__init__()
+        self.register_buffer("borders", torch.empty(n_buckets + 1))
+
+    @property
+    def bucket_means(self) -> Float[Tensor, " bucket"]:
+        widths = self.borders.diff()
+        means = self.borders[:-1] + widths / 2
+        means[0] = self.borders[1] - widths[0] * HALF_NORMAL_MEAN_PER_MEDIAN
+        means[-1] = self.borders[-2] + widths[-1] * HALF_NORMAL_MEAN_PER_MEDIAN
+        return means
+
+    def forward(self, logits: Float[Tensor, "*row bucket"]) -> Float[Tensor, "*row"]:
+        """The distribution's mean."""
+        return logits.softmax(dim=-1) @ self.bucket_means.to(logits)

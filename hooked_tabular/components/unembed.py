@@ -1,0 +1,54 @@
+"""The head, which turns the last stream into one output per test row."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from hooked_tabular.hooks import RESID_AXES, HookedModule, HookPoint
+from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
+
+Output = Float[Tensor, "batch test_row output"]
+
+
+class Unembed(HookedModule):
+    """Decodes the label token of each test row.
+
+    `readout`, for regression, turns the decoder's output into a prediction of the target.
+    """
+
+    def __init__(
+        self, d_model: int, d_out: int, decoder: nn.Module, readout: nn.Module | None = None
+    ) -> None:
+        super().__init__()
+        self.decoder = decoder
+        self.readout = readout
+        self.hook_in = HookPoint(RESID_AXES, d_model=d_model)
+        self.hook_out = HookPoint("batch test_row output", output=d_out)
+
+    def needs(self, layout: Layout) -> Crop:
+        """The positions of the last stream that must be computed."""
+        if self.hook_in.active:
+            return WHOLE
+        return Crop(rows=slice(-layout.n_test, None), tokens=slice(-1, None))
+
+    def forward(self, resid: Resid, layout: Layout, grad: bool = False) -> Output:
+        """Decode a whole stream, from any depth."""
+        self.hook_in.check_shape(resid, layout)
+        with self.autograd(grad, resid):
+            return self.decode(resid, layout)
+
+    def decode(self, resid: Resid, layout: Layout) -> Output:
+        """Decode a stream that covers `needs(layout)`."""
+        read = self.hook_in(resid, layout)[:, -layout.n_test :, -1]
+        output = self.hook_out(self.decoder(read), layout)
+        return output if layout.n_classes is None else _context_classes(output, layout.n_classes)
+
+
+def _context_classes(logits: Output, n_classes: tuple[int, ...]) -> Output:
+    """One logit per class. A table with fewer classes than others in its batch gets -inf."""
+    logits = logits[..., : max(n_classes)]
+    if len(set(n_classes)) == 1:
+        return logits
+    counts = torch.tensor(n_classes, device=logits.device)[:, None, None]
+    absent = torch.arange(logits.shape[-1], device=logits.device) >= counts
+    return logits.masked_fill(absent, -torch.inf)

@@ -1,0 +1,1 @@
+"""Tables, files, and their encoding into what a network sees."""

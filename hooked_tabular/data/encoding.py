@@ -1,0 +1,138 @@
+"""From a `Table` to `Inputs`, and from predictions back to its labels and units."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from hooked_tabular.config import ModelConfig, Task
+from hooked_tabular.data.columns import ColumnCoder
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.scaling import Affine, Cells, Recipe, Transform
+from hooked_tabular.data.table import Table, match_columns
+from hooked_tabular.errors import DroppedColumnsWarning, InputError, some
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """Everything that was fitted on a table's context rows."""
+
+    task: Task
+    columns: tuple[Hashable, ...]
+    coders: dict[Hashable, ColumnCoder]
+    """One for each column that the network sees, in the table's order."""
+    transforms: tuple[Transform, ...]
+    classes: np.ndarray | None
+    target: Affine | None
+
+    @property
+    def kept(self) -> tuple[Hashable, ...]:
+        return tuple(self.coders)
+
+    @property
+    def dropped(self) -> list[Hashable]:
+        return [column for column in self.columns if column not in self.coders]
+
+    def features(self, frame: pd.DataFrame) -> Cells:
+        frame = match_columns(frame, self.columns, "The table", "the one that it is encoded like")
+        x = np.stack([coder(frame[column]) for column, coder in self.coders.items()], axis=1)
+        for transform in self.transforms:
+            x = transform(x)
+        return x
+
+    def labels(self, y: pd.Series, name: str) -> np.ndarray:
+        if self.target is not None:
+            return self.target(_quantities(y))[:, 0]
+        codes = pd.Index(self.classes, dtype=object).get_indexer(pd.Index(y, dtype=object))
+        if (codes < 0).any():
+            raise InputError(
+                f"{name} has the labels {some(y[codes < 0].unique())}, which are not among the "
+                f"context's classes: {some(np.asarray(self.classes), 10)}."
+            )
+        return codes
+
+    def to_labels(self, codes: np.ndarray) -> np.ndarray:
+        return np.asarray(self.classes)[codes.astype(int)]
+
+    def to_units(self, prediction: Tensor) -> Tensor:
+        """In float64, which keeps a large offset from swallowing the prediction."""
+        assert self.target is not None
+        return prediction.double() * self.target.scale.item() + self.target.centre.item()
+
+
+def encode(table: Table, cfg: ModelConfig, recipe: Recipe, like: Inputs | None = None) -> Inputs:
+    if like is None:
+        encoding = _fit(table, cfg, recipe)
+    elif isinstance(like, Inputs) and like.encoding and like.encoding.task == cfg.task:
+        encoding = like.encoding
+    else:
+        raise InputError("like= takes inputs that this model's encode() returned.")
+
+    def tensor(values: np.ndarray) -> Tensor:
+        return torch.tensor(values)[None].to(torch.float32 if values.dtype == float else None)
+
+    x = np.concatenate([encoding.features(rows) for rows in (table.X_context, table.X_test)])
+    return Inputs(
+        x=tensor(x),
+        y_context=tensor(encoding.labels(table.y_context, "y_context")),
+        y_test=None if table.y_test is None else tensor(encoding.labels(table.y_test, "y_test")),
+        categorical=tuple(
+            i for i, c in enumerate(encoding.coders.values()) if c.kind == "category"
+        ),
+        encoding=encoding,
+        row_ids=table.row_ids,
+    )
+
+
+def _fit(table: Table, cfg: ModelConfig, recipe: Recipe) -> Encoding:
+    classes, target = _fit_target(table.y_context, cfg, recipe)
+    coders, cells = {}, []
+    for name, column in table.X_context.items():
+        coder = ColumnCoder.fit(column, name in table.categorical)
+        values = coder(column)
+        if np.isfinite(values).any() and (values != values[0]).any():
+            coders[name] = coder
+            cells.append(values)
+    if not coders:
+        raise InputError(
+            f"No usable column: {some(table.columns)} are empty or constant in the context rows."
+        )
+    x, transforms = np.stack(cells, axis=1), []
+    for step in recipe.steps:
+        transforms.append(step(x))
+        x = transforms[-1](x)
+    encoding = Encoding(cfg.task, table.columns, coders, tuple(transforms), classes, target)
+    if encoding.dropped:
+        message = f"Dropped, as empty or constant in the context rows: {some(encoding.dropped)}."
+        warnings.warn(message, DroppedColumnsWarning, stacklevel=4)
+    return encoding
+
+
+def _fit_target(
+    y: pd.Series, cfg: ModelConfig, recipe: Recipe
+) -> tuple[np.ndarray | None, Affine | None]:
+    distinct = np.asarray(pd.factorize(y, sort=True)[1])
+    if len(distinct) < 2:
+        what = "one class" if cfg.task == "classification" else "a constant target"
+        raise InputError(f"The context has only {what}, {some(distinct)}; it needs two values.")
+    if cfg.task == "regression":
+        return None, recipe.target(_quantities(y))
+    cfg.check_classes(len(distinct), f" ({some(distinct)})")
+    return distinct, None
+
+
+def _quantities(y: pd.Series) -> Cells:
+    values = pd.to_numeric(y, errors="coerce").to_numpy(dtype=float)
+    unusable = ~np.isfinite(values) | (y.dtype.kind in "mM")
+    if unusable.any():
+        raise InputError(
+            f"A regressor needs a finite number as each target, not {some(y[unusable].unique())}. "
+            "For classes, use a classifier."
+        )
+    return values[:, None]

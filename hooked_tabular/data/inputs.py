@@ -1,0 +1,100 @@
+"""`Inputs`: the tensors that a network sees."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from hooked_tabular.errors import InputError
+
+if TYPE_CHECKING:
+    from hooked_tabular.data.encoding import Encoding
+
+Labels = Float[Tensor, "batch row"]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A batch of encoded tables. `model.encode` makes one; built directly, it is used as it is."""
+
+    x: Float[Tensor, "batch row column"]
+    """Context rows first, then test rows."""
+    y_context: Labels
+    y_test: Labels | None = None
+    categorical: Sequence[int] = ()
+    """The columns of `x` that hold category codes."""
+    encoding: Encoding | None = field(default=None, repr=False)
+    row_ids: np.ndarray | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("x", "y_context", "y_test"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, torch.as_tensor(value))
+        if self.x.ndim != 3 or 0 in self.x.shape:
+            raise InputError(f"x must be [batch, row, column], not {tuple(self.x.shape)}.")
+        n_batch, n_rows, n_columns = self.x.shape
+        if self.y_context.ndim != 2 or len(self.y_context) != n_batch or self.n_context == 0:
+            raise InputError(
+                f"y_context must be [batch, context row] with a batch of {n_batch}, "
+                f"not {tuple(self.y_context.shape)}."
+            )
+        if self.n_test < 1:
+            raise InputError(f"No test rows: x has {n_rows} rows and y_context {self.n_context}.")
+        if self.y_test is not None and self.y_test.shape != (n_batch, self.n_test):
+            raise InputError(
+                f"y_test must be [batch, test row], which is {(n_batch, self.n_test)}, "
+                f"not {tuple(self.y_test.shape)}."
+            )
+        for name, labels in (("y_context", self.y_context), ("y_test", self.y_test)):
+            if labels is not None and not labels.is_meta and not labels.isfinite().all():
+                raise InputError(f"{name} has missing or infinite values.")
+        if len(self.columns) != n_columns:
+            raise InputError(f"x has {n_columns} columns, but its encoding {len(self.columns)}.")
+
+    @property
+    def n_context(self) -> int:
+        return self.y_context.shape[1]
+
+    @property
+    def n_test(self) -> int:
+        return self.x.shape[1] - self.n_context
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """The name of each column of `x`; without an encoding, its position."""
+        return self.encoding.kept if self.encoding else tuple(range(self.x.shape[2]))
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The table's own id of each row; without one, its position."""
+        return np.arange(self.x.shape[1]) if self.row_ids is None else self.row_ids
+
+    @property
+    def classes(self) -> list[Float[Tensor, " class"]]:
+        """The distinct context labels of each table, sorted."""
+        return [labels.unique() for labels in self.y_context]
+
+    def class_index(self, labels: Labels) -> Int[Tensor, "batch row"]:
+        """The place of each label among its table's context classes, which is its logit."""
+        places = []
+        for row, classes in zip(labels, self.classes, strict=True):
+            matches = row.to(classes.device)[:, None] == classes
+            if not (known := matches.any(dim=-1)).all():
+                raise InputError(
+                    f"The test labels {row[~known].unique().tolist()} are not among the "
+                    f"context's classes {classes.tolist()}."
+                )
+            places.append(matches.int().argmax(dim=-1))
+        return torch.stack(places)
+
+    def to(self, device: torch.device | str) -> Inputs:
+        y_test = None if self.y_test is None else self.y_test.to(device)
+        return replace(
+            self, x=self.x.to(device), y_context=self.y_context.to(device), y_test=y_test
+        )

@@ -1,0 +1,17 @@
+"""Choosing where a model runs."""
+
+import torch
+
+from hooked_tabular.errors import InputError
+
+Device = torch.device | str | None
+
+
+def choose_device(device: Device) -> torch.device:
+    """The given device if it works; by default CUDA where there is one, else the CPU."""
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, ImportError, RuntimeError) as error:  # as torch's backends raise them
+        raise InputError(f"The device {device!r} cannot be used: {error}") from None

@@ -1,0 +1,57 @@
+"""The errors that the package raises on purpose. Each message names its cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HookedTabularError(Exception):
+    """Base of every error below; the command line prints these without a traceback."""
+
+
+class InputError(HookedTabularError, ValueError):
+    """A table, file or argument that cannot be used."""
+
+
+class CheckpointError(HookedTabularError, ValueError):
+    """A model that cannot be found, downloaded or read."""
+
+
+class HookError(HookedTabularError, ValueError):
+    """A hook that cannot be attached, or that returned something unusable."""
+
+
+class HookNameError(HookError, KeyError):
+    """A name that the model or the cache does not have."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class StaleCacheError(HookedTabularError, RuntimeError):
+    """A replay was asked of weights that have changed since the run."""
+
+
+class TooLargeError(HookedTabularError, MemoryError):
+    """A request that would not fit in memory, refused before it allocates."""
+
+
+class DroppedColumnsWarning(UserWarning):
+    """Columns that are empty or constant in the context rows were left out."""
+
+
+def nearest(name: object, valid: Iterable[object]) -> str:
+    """The few valid names most like `name`, ready for a message."""
+    return ", ".join(map(repr, get_close_matches(str(name), map(str, valid), n=3, cutoff=0)))
+
+
+def check_choice(argument: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a value that is not among an argument's choices."""
+    choices = list(choices)
+    if value not in choices:
+        raise InputError(f"{argument} must be one of {choices}, not {value!r}.")
+
+
+def some(values: Iterable[object], limit: int = 8) -> str:
+    """The first few values, ready for a message."""
+    shown = [repr(value.item() if hasattr(value, "item") else value) for value in values]
+    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return (", ".join(shown[:limit]) or "none") + more

@@ -1,0 +1,29 @@
+"""Fetching a registered model's files."""
+
+from pathlib import Path
+
+from hooked_tabular.errors import CheckpointError
+from hooked_tabular.loading.registry import BUNDLED, Source
+
+
+def fetch(source: Source) -> Path:
+    """The local path of the weights, with any other file beside them; downloaded once."""
+    if source.repo is None:
+        return BUNDLED / source.files[-1]
+    return [_download(source.repo, file) for file in source.files][-1]
+
+
+def _download(repo: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, file))
+    except Exception as error:  # the client raises its own errors, its HTTP library's and the OS's
+        # It reports a refusal or a dead connection as a cache miss, with the reason as the cause.
+        cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
+        reason = " ".join(str(cause or error).split())
+        raise CheckpointError(
+            f"Could not download {file} from the Hugging Face repository {repo}: {reason}\n"
+            f"If you have the file, pass its local path in place of the name: "
+            f'from_pretrained("/path/to/{file}"), or --model /path/to/{file}.'
+        ) from error

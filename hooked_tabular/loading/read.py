@@ -1,0 +1,73 @@
+"""Reading a checkpoint's container, recognised by its content. Nothing in a file is executed."""
+
+import json
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from hooked_tabular.errors import CheckpointError, some
+from hooked_tabular.families.base import Checkpoint
+
+CONFIG_FILE = "config.json"
+
+
+def weights_file(path: Path) -> Path:
+    """The path itself, or the one checkpoint in a folder."""
+    if not path.is_dir():
+        return path
+    files = sorted(f for suffix in ("safetensors", "ckpt") for f in path.glob(f"*.{suffix}"))
+    if len(files) != 1:
+        raise CheckpointError(
+            f"a folder must hold one .safetensors or .ckpt file, and this has "
+            f"{some(file.name for file in files)}. Pass the path of the file"
+        )
+    return files[0]
+
+
+def read(file: Path) -> Checkpoint:
+    """Tensors are mapped from the file, not copied into memory."""
+    with file.open("rb") as stream:
+        start = stream.read(9)
+    if start[8:] == b"{":
+        try:
+            return Checkpoint(read_config(file.parent), load_file(file))
+        except SafetensorError as error:
+            raise CheckpointError(f"it is damaged or cut short ({error})") from None
+    if start.startswith((b"PK", b"\x80")):
+        return _read_torch(file)
+    raise CheckpointError("it is neither a safetensors file nor a torch checkpoint")
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    try:
+        config = json.loads((folder / CONFIG_FILE).read_bytes())
+    except (OSError, ValueError) as error:
+        raise CheckpointError(f"the {CONFIG_FILE} beside it cannot be read ({error})") from None
+    if not isinstance(config, dict):
+        raise CheckpointError(f"the {CONFIG_FILE} beside it is not a JSON object")
+    return config
+
+
+def _read_torch(file: Path) -> Checkpoint:
+    try:
+        content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    except pickle.UnpicklingError:
+        raise CheckpointError(
+            "it holds objects other than tensors and plain data, and loading those could run code"
+        ) from None
+    except Exception as error:  # a damaged pickle fails in many ways
+        raise CheckpointError(f"it is damaged, cut short or not a checkpoint ({error})") from None
+    parts = content if isinstance(content, Mapping) else {}
+    config, tensors = parts.get("config"), parts.get("state_dict")
+    if not (isinstance(config, Mapping) and isinstance(tensors, Mapping)):
+        raise CheckpointError(f"expected 'config' and 'state_dict' in it, and found {some(parts)}")
+    if others := [name for name, value in tensors.items() if not isinstance(value, Tensor)]:
+        raise CheckpointError(f"the entries {some(others)} of its state_dict are not tensors")
+    return Checkpoint(config, tensors, parts.get("architecture_name"))

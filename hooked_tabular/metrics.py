@@ -1,0 +1,76 @@
+"""Scores of a run: one per test row, and higher is better.
+
+A metric is `metric(prediction, target)`. A classifier gives it logits and the index of each true
+class. A regressor gives it point predictions and targets, both standardised by the context's
+targets. No temperature is applied.
+"""
+
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from hooked_tabular.components.unembed import Output
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.errors import InputError
+from hooked_tabular.model import HookedTabularTransformer
+
+Scores = Float[Tensor, "batch test_row"]
+Classes = Int[Tensor, "batch test_row"]
+Metric = Callable[[Tensor, Tensor], Scores]
+
+
+def true_logit(logits: Output, target: Classes) -> Scores:
+    """The true class's logit. A shift common to all classes moves it, and not the prediction."""
+    if target.is_floating_point():
+        raise InputError("This metric scores classes, and the model is a regressor.")
+    return logits.gather(-1, target[..., None])[..., 0]
+
+
+def logit_margin(logits: Output, target: Classes) -> Scores:
+    """The true class's logit minus the best other one."""
+    true = true_logit(logits, target)
+    return true - logits.scatter(-1, target[..., None], -torch.inf).amax(dim=-1)
+
+
+def log_probability(logits: Output, target: Classes) -> Scores:
+    """The log-probability of the true class."""
+    return true_logit(logits.log_softmax(dim=-1), target)
+
+
+def negative_squared_error(prediction: Scores, target: Scores) -> Scores:
+    if not target.is_floating_point():
+        raise InputError("This metric scores quantities, and the model is a classifier.")
+    return -(prediction - target).square()
+
+
+def scorer(
+    model: HookedTabularTransformer, inputs: Inputs, metric: Metric | None = None
+) -> Callable[[Output], Scores]:
+    """A function from the model's output to its scores against the test labels of `inputs`."""
+    if inputs.y_test is None:
+        raise InputError("Scoring needs the test rows' labels: give the table a y_test.")
+    readout = model.unembed.readout
+    chosen = metric or (logit_margin if readout is None else negative_squared_error)
+    if readout is None:
+        if min(map(len, inputs.classes)) < 2:
+            raise InputError("The context has only one class, so there is nothing to score.")
+        target = inputs.class_index(inputs.y_test)
+    else:
+        std, mean = torch.std_mean(inputs.y_context.float(), dim=1, correction=0, keepdim=True)
+        if (std == 0).any():
+            raise InputError("The context's target is constant, so errors cannot be standardised.")
+        target = (inputs.y_test - mean) / std
+
+    def score(output: Output) -> Scores:
+        output = output.to(torch.promote_types(output.dtype, torch.float32))
+        scores = chosen(output if readout is None else (readout(output) - mean) / std, target)
+        if not isinstance(scores, Tensor) or scores.shape != target.shape:
+            raise InputError(
+                f"A metric must return one score per test row, {tuple(target.shape)}, "
+                f"not {tuple(scores.shape) if isinstance(scores, Tensor) else scores!r}."
+            )
+        return scores
+
+    return score

@@ -1,0 +1,214 @@
+"""`HookedTabularTransformer`: the class that users hold."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from hooked_tabular import memory, names
+from hooked_tabular.cache import ActivationCache, ReplayingCache, Unit, View
+from hooked_tabular.components.unembed import Output
+from hooked_tabular.config import Task
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.table import Table
+from hooked_tabular.devices import Device, choose_device
+from hooked_tabular.errors import HookError, InputError
+from hooked_tabular.hooks import Direction, HookFunction, HookHandle, HookPoint, attached
+from hooked_tabular.layout import Rows, Tokens
+from hooked_tabular.loading import load, saved
+from hooked_tabular.network import Network
+
+HookList = Iterable[tuple[names.NamesFilter, HookFunction]]
+
+
+def _stacked(weight: str) -> property:
+    def stack(model: Network) -> dict[str, Tensor]:
+        return {
+            name: torch.stack([getattr(b.sublayers[name], weight).detach() for b in model.blocks])
+            for name, sublayer in model.blocks[0].sublayers.items()
+            if hasattr(sublayer, weight)
+        }
+
+    return property(stack, doc=f"For each sublayer that has one, `{weight}` stacked over layers.")
+
+
+class HookedTabularTransformer(Network):
+    """A tabular foundation model whose every activation can be read and replaced."""
+
+    checkpoint: Path | None = None
+    """The file that the weights were read from."""
+
+    W_Q, W_K, W_V, W_O = map(_stacked, ("W_Q", "W_K", "W_V", "W_O"))
+    W_in, W_out = map(_stacked, ("W_in", "W_out"))
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_path: str | Path,
+        task: Task | None = None,
+        device: Device = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> HookedTabularTransformer:
+        """Load a registered name, a publisher's checkpoint, or a `save_pretrained` folder.
+
+        The device defaults to CUDA where there is one.
+        """
+        model, path = load.load(cls, name_or_path, task, choose_device(device), dtype)
+        model.checkpoint = path
+        return model
+
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write the config and weights, which `from_pretrained(folder)` reads back."""
+        saved.write(Path(folder), self.cfg, self.state_dict())
+
+    def weights_hash(self) -> str:
+        """SHA-256 of the current weights, whatever file they came from."""
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.state_dict().items()):
+            digest.update(name.encode())
+            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+    def __repr__(self) -> str:
+        cfg, millions = self.cfg, sum(weight.numel() for weight in self.parameters()) / 1e6
+        return (
+            f"HookedTabularTransformer({cfg.family}, {cfg.task}, {cfg.n_layers} layers of "
+            f"{' > '.join(self.blocks[0].sublayers)}, d_model {cfg.d_model}, {cfg.n_heads} heads, "
+            f"{millions:,.1f}M parameters, {len(self.points)} hook points)"
+        )
+
+    @property
+    def hook_dict(self) -> dict[str, HookPoint]:
+        return dict(self.points)
+
+    def add_hook(
+        self,
+        name: names.NamesFilter,
+        hook: HookFunction,
+        dir: Direction = "fwd",
+        is_permanent: bool = False,
+    ) -> None:
+        """Attach `hook(activation, hook)` until `reset_hooks`."""
+        for match in names.select(name, self.points):
+            self.points[match].add_hook(hook, dir, is_permanent)
+
+    def reset_hooks(self, clear_contexts: bool = True, including_permanent: bool = False) -> None:
+        for point in self.points.values():
+            for handle in (*point.fwd_hooks, *point.bwd_hooks):
+                if including_permanent or not handle.permanent:
+                    handle.remove()
+            if clear_contexts:
+                point.ctx.clear()
+
+    def hooks(
+        self, fwd_hooks: HookList = (), bwd_hooks: HookList = ()
+    ) -> AbstractContextManager[None]:
+        """A scope in which these `(name or filter, function)` pairs are attached.
+
+        A backward hook belongs to the runs made in the scope, whenever their gradients are taken.
+        """
+
+        def attach(pairs: HookList, direction: Direction) -> Iterator[HookHandle]:
+            for pair in pairs:
+                if not isinstance(pair, tuple | list) or len(pair) != 2:
+                    raise HookError(f"Hooks are a list of (name, function) pairs; got {pair!r}.")
+                for name in names.select(pair[0], self.points):
+                    yield self.points[name].add_hook(pair[1], direction)
+
+        return attached(chain(attach(fwd_hooks, "fwd"), attach(bwd_hooks, "bwd")))
+
+    def run_with_hooks(
+        self,
+        inputs: Table | Inputs,
+        fwd_hooks: HookList = (),
+        bwd_hooks: HookList = (),
+        grad: bool = False,
+    ) -> Output:
+        """One run with these hooks attached."""
+        bwd_hooks = list(bwd_hooks)
+        with self.hooks(fwd_hooks, bwd_hooks):
+            return self(inputs, grad=grad or bool(bwd_hooks))
+
+    def run_with_cache(
+        self,
+        inputs: Table | Inputs,
+        names_filter: names.NamesFilter | None = None,
+        rows: Rows = None,
+        tokens: Tokens = None,
+        device: Device = None,
+        remove_batch_dim: bool = False,
+        incl_bwd: bool = False,
+        dtype: torch.dtype | None = None,
+        grad: bool = False,
+    ) -> tuple[Output, ActivationCache]:
+        """One run, and its activations.
+
+        Without `names_filter` every name is available: the cache stores block inputs, and replays
+        a block when it is indexed. With it, exactly the named entries are stored. `rows` and
+        `tokens` select within each entry; `device` and `dtype` apply to the entries only. With
+        `incl_bwd`, call `.backward()` on a score of the output to fill `cache[name + "_grad"]`.
+        """
+        inputs = self.encode(inputs)
+        view = View(rows, tokens, device, dtype, remove_batch_dim)
+        cache: ActivationCache
+        if names_filter is None:
+            units = [Unit(block, block.hook_resid_pre) for block in self.blocks]
+            units.append(Unit(self.unembed, self.blocks[-1].hook_resid_post))
+            cache = ReplayingCache(self.points, units, self.layouts(inputs), view, incl_bwd)
+        else:
+            chosen = names.select(names_filter, self.points)
+            cache = ActivationCache(self.points, chosen, self.layouts(inputs), view, incl_bwd)
+        memory.require(
+            cache.storage_bytes(self.dtype),
+            torch.device(device or self.device),
+            "This cache",
+            'Name fewer entries in names_filter, and select with rows="test" or tokens="label".',
+        )
+        with attached(cache.recorders()):
+            output = self(inputs, grad=grad or incl_bwd)
+        if incl_bwd:
+            output = output.view_as(output)  # a node ahead of every hook point in the backward pass
+            cache.await_backward(output)
+        return output, cache
+
+    def decode(
+        self, output: Float[Tensor, "*depth batch test_row output"], inputs: Table | Inputs
+    ) -> Tensor:
+        """Class probabilities, or predictions in the target's units, at the model's temperature."""
+        inputs = self.encode(inputs)
+        output = output.to(torch.promote_types(output.dtype, torch.float32)) / self.cfg.temperature
+        if self.unembed.readout is None:
+            return output.softmax(dim=-1)
+        prediction = self.unembed.readout(output)
+        return inputs.encoding.to_units(prediction) if inputs.encoding else prediction
+
+    @torch.no_grad()
+    def predict_proba(self, table: Table | Inputs) -> np.ndarray:
+        """`[test row, class]`, classes sorted. `Inputs` built directly keep their batch axis."""
+        if self.cfg.task != "classification":
+            raise InputError("predict_proba needs a classifier, and this model is a regressor.")
+        inputs = self.encode(table)
+        return _unbatch(self.decode(self(inputs), inputs).cpu().numpy(), inputs)
+
+    @torch.no_grad()
+    def predict(self, table: Table | Inputs) -> np.ndarray:
+        """The likeliest class or the predicted value of each test row, as the table writes it."""
+        inputs = self.encode(table)
+        decoded = self.decode(self(inputs), inputs)
+        if self.cfg.task == "regression":
+            return _unbatch(decoded.cpu().numpy(), inputs)
+        winners = zip(inputs.classes, decoded.argmax(dim=-1), strict=True)
+        labels = torch.stack([classes[best] for classes, best in winners]).cpu().numpy()
+        return _unbatch(inputs.encoding.to_labels(labels) if inputs.encoding else labels, inputs)
+
+
+def _unbatch(values: np.ndarray, inputs: Inputs) -> np.ndarray:
+    return values[0] if inputs.encoding and len(values) == 1 else values

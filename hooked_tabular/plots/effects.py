@@ -1,0 +1,95 @@
+"""Figures of causal effects."""
+
+from collections.abc import Mapping
+from math import ceil
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7")  # Okabe and Ito's, for colour-blind readers
+GREY = "#6b7680"
+
+
+def effects_scatter(panels: Mapping[str, pd.DataFrame], threshold: float | None = None) -> Figure:
+    """TE against DE, coloured by depth, in one titled panel per frame.
+
+    A frame has the columns `layer`, `te` and `de`, and may have `te_error` and `de_error`.
+    """
+    figure = Figure(figsize=(4.8 * len(panels) + 0.9, 5), layout="constrained")
+    axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+    everything = pd.concat(panels.values())
+    values = np.append(everything[["te", "de"]], [-0.15, 0.15])
+    limits = (values.min() - 0.06 * np.ptp(values), values.max() + 0.06 * np.ptp(values))
+    depth = BoundaryNorm(np.arange(everything["layer"].max() + 2) - 0.5, 256)
+    for ax, (title, points) in zip(axes, panels.items(), strict=True):
+        if threshold is not None:
+            ax.axvspan(-threshold, threshold, color="#eef1f4", zorder=0)
+        ax.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=1, zorder=1)
+        errors = points.get("te_error"), points.get("de_error")
+        ax.errorbar(points["de"], points["te"], *errors, fmt="none", color="#b4bcc4", linewidth=0.7)
+        dots = ax.scatter(
+            points["de"],
+            points["te"],
+            c=points["layer"],
+            cmap=colormaps["viridis_r"],
+            norm=depth,
+            s=34,
+            edgecolors="#333333",
+            linewidths=0.4,
+            zorder=3,
+        )
+        corner = {"xycoords": "axes fraction", "color": GREY}
+        ax.annotate("repair: TE < DE", (0.97, 0.03), ha="right", **corner)
+        ax.set(xlim=limits, ylim=limits, xlabel="direct effect (DE)", aspect="equal")
+        _finish(ax, title)
+    axes[0].set_ylabel("total effect (TE)")
+    bar = figure.colorbar(dots, ax=axes, label="layer", shrink=0.8, ticks=MaxNLocator(integer=True))
+    bar.minorticks_off()
+    return figure
+
+
+def shares(series: Mapping[str, pd.DataFrame]) -> Figure:
+    """Grouped bars. A frame has one row per group, and the columns `share`, `low` and `high`."""
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    ax = figure.subplots()
+    width = 0.8 / len(series)
+    for i, (label, frame) in enumerate(series.items()):
+        x = np.arange(len(frame)) + (i - (len(series) - 1) / 2) * width
+        ax.bar(x, frame["share"], width * 0.92, label=label, color=PALETTE[i % len(PALETTE)])
+        ax.vlines(x, frame["low"], frame["high"], color="#222222", linewidth=1)
+    ax.set_xticks(range(len(frame)), [str(name).replace(" ", "\n", 1) for name in frame.index])
+    ax.set_ylabel("share of points")
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    figure.legend(frameon=False, loc="outside upper center", ncols=len(series))
+    ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def compensation_fits(points: pd.DataFrame, fits: pd.DataFrame) -> Figure:
+    """CE against DE with its line, for each layer in the index of `fits` (`slope`, `r2`)."""
+    n_columns = min(len(fits), 6)
+    n_rows = ceil(len(fits) / n_columns)
+    figure = Figure(figsize=(2.1 * n_columns + 0.5, 2.1 * n_rows + 0.6), layout="constrained")
+    for i, (layer, fit) in enumerate(fits.iterrows()):
+        ax = figure.add_subplot(n_rows, n_columns, i + 1)
+        de, ce = (points.loc[points["layer"] == layer, kind] for kind in ("de", "ce"))
+        ax.scatter(de, ce, s=18, color=PALETTE[0], zorder=3)
+        ends = np.array([de.min(), de.max()])
+        ax.plot(ends, ce.mean() + fit["slope"] * (ends - de.mean()), color=PALETTE[1])
+        ax.locator_params(nbins=3)
+        ax.tick_params(labelsize=8)
+        _finish(ax, f"layer {layer}\nslope {fit['slope']:+.2f}, R² {fit['r2']:.2f}")
+    figure.supxlabel("direct effect (DE)", fontsize=10)
+    figure.supylabel("CE = DE − TE", fontsize=10)
+    return figure
+
+
+def _finish(ax: Axes, title: str) -> None:
+    ax.axhline(0, color="#c9d0d6", linewidth=0.8, zorder=0.5)
+    ax.set_title(title, fontsize=10, parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)

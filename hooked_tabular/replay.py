@@ -1,0 +1,106 @@
+"""Recomputing one block of an earlier run, without its hooks."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import deepcopy
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hooked_tabular.hooks import HookedModule, HookPoint
+from hooked_tabular.layout import Layout, Resid
+
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def checksum(module: HookedModule) -> Tensor:
+    """Exact sums of the weights' bits along rows and columns, so that reordering shows too.
+
+    Version counters would miss an edit through `.data`.
+    """
+    sums = []
+    for weight in chain(module.parameters(), module.buffers()):
+        bits = torch.atleast_2d(weight.detach()).view(INTEGERS[weight.element_size()])
+        sums += [bits.sum(dim=-1).flatten(), bits.sum(dim=-2).flatten()]
+    return torch.cat(sums)
+
+
+def exit_of(module: HookedModule) -> HookPoint:
+    """The last hook point of a block or of the head."""
+    return module.points.get("hook_resid_post") or module.points["hook_out"]
+
+
+def _bare_copy(module: HookedModule) -> HookedModule:
+    """The same weights under fresh hook points.
+
+    A cache is often indexed from inside a hook, so the live points must stay as they are.
+    """
+    memo: dict[int, Any] = {id(t): t for t in chain(module.parameters(), module.buffers())}
+    for point in module.points.values():
+        memo[id(point)] = bare = HookPoint(" ".join(point.axes), **point.sizes)
+        bare.name, bare.stage = point.name, point.stage
+    return deepcopy(module, memo)
+
+
+class _PutBack(torch.autograd.Function):
+    """Stands in for a user's hooks: their recorded result, and the gradient that they passed on."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, value: Tensor | None, gradient: Tensor | None) -> Tensor:
+        ctx.gradient = gradient
+        return (x if value is None else value.to(x)).clone()
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None, None]:
+        if ctx.gradient is None:
+            return torch.zeros_like(incoming), None, None
+        return ctx.gradient.to(incoming), None, None
+
+
+class _Reached(Exception):
+    """Ends a replay as soon as it has what it came for."""
+
+
+def replay(
+    module: HookedModule,
+    x: Resid,
+    layout: Layout,
+    name: str,
+    values: Mapping[str, Tensor],
+    passed_on: Mapping[str, Tensor | None] | None = None,
+    output_gradient: Tensor | None = None,
+) -> Tensor:
+    """The activation `name` when `module` runs on `x` with `values` put back.
+
+    With `output_gradient`, its gradient instead. `passed_on` then holds, for each point that had
+    hooks, the gradient that they passed to the computation before them.
+    """
+    backward = output_gradient is not None
+    passed_on = passed_on or {}
+    seen: list[Tensor] = []
+
+    def put_back(activation: Tensor, hook: HookPoint) -> Tensor:
+        return _PutBack.apply(activation, values.get(hook.name), passed_on.get(hook.name))
+
+    def keep(before: Tensor, after: Tensor, hook: HookPoint) -> None:
+        seen.append(after)
+        if not backward:
+            raise _Reached
+
+    module = _bare_copy(module)
+    last = exit_of(module)
+    for point in module.points.values():
+        if point.name in values or point.name in passed_on:
+            point.add_hook(put_back)
+        if point.name == name or (backward and point is last):
+            point.observe(keep)
+    with torch.set_grad_enabled(backward), suppress(_Reached):
+        module(x.detach().requires_grad_(backward), layout)
+    if output_gradient is None:
+        return seen[0]
+    target, output = seen[0], seen[-1]
+    return torch.autograd.grad(output, target, output_gradient.to(output), materialize_grads=True)[
+        0
+    ]

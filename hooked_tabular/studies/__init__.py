@@ -1,0 +1,1 @@
+"""Published experiments, written with the public interface."""

@@ -1,0 +1,75 @@
+"""The measurements: each table's effects, per layer and donor, in units of its clean score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import r2_score, recall_score
+
+from hooked_tabular import ablations, effects
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.errors import InputError
+from hooked_tabular.model import HookedTabularTransformer
+
+SCORE_FLOOR = 1e-6
+
+
+@dataclass(frozen=True)
+class Settings:
+    n_donors: int = 8
+    seed: int = 0
+    threshold: float = 0.1
+    """The size, as a share of the clean score, from which an effect counts."""
+    n_resamples: int = 2000
+    """Draws behind each interval and each null."""
+
+    def __post_init__(self) -> None:
+        if min(self.n_donors, self.n_resamples) < 1 or self.seed < 0 or not self.threshold > 0:
+            raise InputError(f"These settings must be positive (the seed may be 0): {self}.")
+
+
+def choose_donors(name: str, pool: Sequence[str], settings: Settings) -> list[str]:
+    """Up to `n_donors` of the other tables, whatever order they were given in."""
+    others = sorted(other for other in pool if other != name)
+    order = np.random.RandomState(settings.seed).permutation(len(others))
+    return [others[i] for i in sorted(order[: settings.n_donors])]
+
+
+def measure(
+    model: HookedTabularTransformer, inputs: Inputs, donors: dict[str, Inputs], seed: int
+) -> pd.DataFrame:
+    """One line per reducer, kind of freezing, layer and donor, with the clean score."""
+    per_row = effects.causal_effects(
+        model,
+        inputs,
+        ablations.Resample(donors.values(), seed),
+        reduce=None,
+        freeze=["sublayers", "layers"],
+        progress=False,
+    ).assign_coords(donor=list(donors))
+    reducers: list[effects.Reduce] = ["median"]
+    if model.cfg.task == "classification":
+        reducers.append("balanced")
+    frames = []
+    for reducer in reducers:
+        result = effects.reduce_rows(per_row, reducer)
+        clean = result["clean"].item()
+        scaled = result[["te", "de", "ce"]] / max(abs(clean), SCORE_FLOOR)
+        frame = scaled.to_dataframe(["freeze", "layer", "donor"]).reset_index()
+        frames.append(frame.assign(reduce=reducer, clean=clean))
+    lines = pd.concat(frames, ignore_index=True)
+    if not np.isfinite(lines[["te", "de", "clean"]]).all(axis=None):
+        raise InputError("The model's output is not finite on this table or on one of its donors.")
+    return lines[["reduce", "freeze", "layer", "donor", "te", "de", "ce", "clean"]]
+
+
+def skill(model: HookedTabularTransformer, inputs: Inputs) -> tuple[float, float]:
+    """The clean run's balanced accuracy or R², and what a constant prediction would score."""
+    assert inputs.y_test is not None
+    bare = Inputs(inputs.x, inputs.y_context, categorical=inputs.categorical)
+    truth, prediction = inputs.y_test[0].cpu().numpy(), model.predict(bare)[0]
+    if model.cfg.task == "regression":
+        return r2_score(truth, prediction), 0.0
+    classes = np.unique(truth)
+    return recall_score(truth, prediction, labels=classes, average="macro"), 1 / len(classes)

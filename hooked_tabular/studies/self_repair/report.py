@@ -1,0 +1,88 @@
+"""The study's result files, figures and page."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from hooked_tabular import plots
+from hooked_tabular.layout import Layout
+from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.studies.output import OutputFolder
+from hooked_tabular.studies.self_repair import statistics
+from hooked_tabular.studies.self_repair.measure import Settings
+from hooked_tabular.studies.self_repair.published import PUBLISHED
+from hooked_tabular.studies.self_repair.verdict import Verdict, judge
+
+MAIN = "Sublayers frozen"
+WRITES = "Whole writes frozen, as published"
+BALANCED = "Sublayers frozen, classes balanced"
+VARIANTS = {
+    MAIN: ("median", "sublayers"),
+    WRITES: ("median", "layers"),
+    BALANCED: ("balanced", "sublayers"),
+}
+SELF_TEST_TOLERANCE = 1e-4
+
+
+class TableFacts(NamedTuple):
+    name: str
+    layout: Layout
+    n_donors: int
+    skill: float
+    chance: float
+
+
+def write(
+    folder: OutputFolder,
+    by_donor: pd.DataFrame,
+    facts: list[TableFacts],
+    model: HookedTabularTransformer,
+    model_name: str,
+    settings: Settings,
+) -> tuple[pd.DataFrame, Verdict, Path]:
+    folder.write_csv("effects_by_donor.csv", by_donor)
+    groups = dict(iter(by_donor.groupby(["reduce", "freeze"])))
+    summaries = {
+        label: statistics.summarise(groups[key], settings)
+        for label, key in VARIANTS.items()
+        if key in groups
+    }
+    main, verdict = summaries[MAIN], judge(summaries[MAIN])
+    effects = main.points[["table", "layer", "te", "de", "ce", "region"]]
+    folder.write_csv("effects.csv", effects)
+    for name in ("shares", "fits"):
+        frames = {VARIANTS[label]: getattr(summary, name) for label, summary in summaries.items()}
+        folder.write_csv(f"{name}.csv", pd.concat(frames, names=["reduce", "freeze"]).reset_index())
+
+    post_norm = any(s.post_norm is not None for s in model.blocks[0].sublayers.values())
+    shown = {label: s for label, s in summaries.items() if post_norm or label != WRITES}
+    panels = {label: s.points for label, s in shown.items() if label != BALANCED}
+    figures = {
+        "scatter": plots.effects_scatter(panels, settings.threshold),
+        "regions": plots.shares({label: s.shares for label, s in shown.items()}),
+    }
+    if len(main.fits):
+        figures["fits"] = plots.compensation_fits(main.points, main.fits)
+
+    last_layer = main.points[main.points["layer"] == model.cfg.n_layers - 1]
+    last_layer_ce = last_layer["ce"].abs().max()
+    page = folder.write_report(
+        "self_repair.html",
+        model_name=model_name,
+        cfg=model.cfg,
+        settings=settings,
+        verdict=verdict,
+        main=main,
+        summaries=shown,
+        others={label: judge(s) for label, s in shown.items() if label != MAIN},
+        post_norm=post_norm,
+        images={name: folder.write_figure(f"{name}.png", fig) for name, fig in figures.items()},
+        regions=statistics.REGIONS,
+        published=PUBLISHED,
+        tables=facts,
+        clean=groups[VARIANTS[MAIN]].groupby("table")["clean"].first(),
+        last_layer_ce=last_layer_ce,
+        self_test_passed=last_layer_ce <= SELF_TEST_TOLERANCE,
+    )
+    return effects, verdict, page

@@ -1,0 +1,56 @@
+from functools import cache
+
+import pytest
+import torch
+from helpers import make_table
+from hypothesis import HealthCheck, settings
+from standins import STAND_INS
+
+from hooked_tabular import HookedTabularTransformer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    report_multiple_bugs=False,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # the tensors are tiny, and threads only wait for each other
+
+
+@pytest.fixture(scope="session")
+def tiny_path(tmp_path_factory):
+    @cache
+    def path(family="tabpfn-v2", task="classification"):
+        return STAND_INS[family].write(tmp_path_factory.mktemp(family), task)
+
+    return path
+
+
+@pytest.fixture
+def tiny(tiny_path):
+    """A fresh tiny model of a family, with every weight random."""
+
+    def load(family="tabpfn-v2", task="classification", device="cpu", **options):
+        path = tiny_path(family, task)
+        return HookedTabularTransformer.from_pretrained(path, task, device, **options)
+
+    return load
+
+
+@pytest.fixture(params=STAND_INS)
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def model(tiny, family):
+    return tiny(family)
+
+
+@pytest.fixture
+def table():
+    return make_table()

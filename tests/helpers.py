@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from hooked_tabular import HookedTabularTransformer, Table
+
+TOLERANCE = 1e-4
+CLEARLY = 10 * TOLERANCE
+
+
+def make_table(n_context=20, n_test=5, n_columns=3, n_classes=3, seed=0):
+    """The target depends on the first column. Without classes it is a quantity."""
+    rng = np.random.default_rng(seed)
+    n_rows = n_context + n_test
+    x = pd.DataFrame(
+        rng.normal(size=(n_rows, n_columns)), columns=[f"c{i}" for i in range(n_columns)]
+    )
+    y = 50 + 10 * x["c0"] + rng.normal(size=n_rows)
+    if n_classes:
+        y = (y.rank() - 1) * n_classes // n_rows
+    return Table(x[:n_context], y[:n_context], x[n_context:], y[n_context:])
+
+
+def table_for(task, **options):
+    return make_table(n_classes=3 if task == "classification" else 0, **options)
+
+
+def bundled(name):
+    return HookedTabularTransformer.from_pretrained(name, device="cpu")
+
+
+def assert_same(actual, expected, tolerance=TOLERANCE):
+    actual, expected = (
+        torch.as_tensor(np.array(x) if not torch.is_tensor(x) else x) for x in (actual, expected)
+    )
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0, check_dtype=False)
+
+
+def gap(a, b):
+    return float(abs(a - b).max())
+
+
+def noise_like(x, seed=0):
+    return torch.randn(x.shape, generator=torch.Generator().manual_seed(seed)).to(x)
+
+
+def disturb(x, hook):
+    x += 0.5 * noise_like(x).abs()
+
+
+def assert_parity(model, reference, inputs):
+    """Logits and every block's output, with and without shortcuts."""
+    expected, blocks = reference.run(inputs)
+    output = model(inputs)
+    assert_same(output, expected[..., : output.shape[-1]])
+    _, cache = model.run_with_cache(inputs)
+    assert_same(cache["unembed.hook_out"], expected)
+    assert len(blocks) == sum(name.endswith("hook_resid_post") for name in cache)
+    for name, theirs in blocks.items():
+        assert_same(cache[f"{name}.hook_resid_post"][:, :, : theirs.shape[2]], theirs)
+
+
+def assert_sensitive(model, inputs):
+    """Parity would be empty if the model ignored its input."""
+
+    def moves(**changes):
+        return gap(model(replace(inputs, **changes)), output) > 100 * TOLERANCE
+
+    output, labels = model(inputs), inputs.y_context
+    is_test = (torch.arange(inputs.x.shape[1]) >= inputs.n_context)[:, None]
+    assert any(moves(x=inputs.x + shift * is_test) for shift in (-10, 10))
+    # Swap the order of the labels, or give one label to all rows but the first of each class.
+    first = (labels[..., None] == labels[..., None, :]).tril(-1).sum(dim=-1) == 0
+    lopsided = torch.where(first, labels, labels.max())
+    assert any(moves(y_context=y) for y in (labels.max() + labels.min() - labels, lopsided))
