@@ -27,6 +27,8 @@ benchmark: .venv/installed
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
+.venv/installed-dev: .venv/installed tests/references.txt
 	$(INSTALL) --editable ".[dev]"
+	rm -rf .venv/references
+	$(INSTALL) --no-deps --no-compile --target .venv/references --requirement tests/references.txt
 	touch $@

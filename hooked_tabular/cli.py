@@ -1,16 +1,23 @@
 """The `hooked-tabular` command. Heavy imports wait until a command runs."""
 
 import sys
+import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hooked_tabular.errors import HookedTabularError
 
+if TYPE_CHECKING:
+    from hooked_tabular import HookedTabularTransformer
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 Device = Annotated[str | None, typer.Option(help="A torch device.", show_default="CUDA if present")]
+TaskOption = Annotated[
+    str | None, typer.Option(help="classification or regression, for a path that holds both.")
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random draw.")]
 
 
@@ -29,6 +36,7 @@ def self_repair(
     model: Annotated[
         str | None, typer.Option(help="A model's name or path.", show_default="a bundled one")
     ] = None,
+    task: TaskOption = None,
     target: Annotated[
         str | None, typer.Option(help="The column to predict.", show_default="the last")
     ] = None,
@@ -47,7 +55,7 @@ def self_repair(
     device: Device = None,
 ) -> None:
     """Measure whether later layers make up for an ablated one, and write a report."""
-    from hooked_tabular import HookedTabularTransformer, Table
+    from hooked_tabular import Table
     from hooked_tabular.studies import self_repair as study
     from hooked_tabular.studies.tables import infer_task, name_files, sample_tables
 
@@ -59,12 +67,49 @@ def self_repair(
         for name, path in name_files(files or []).items()
     }
     if model is None:
-        model = "mini-regressor" if infer_task(tables) == "regression" else "mini-classifier"
-    loaded = HookedTabularTransformer.from_pretrained(model, device=device)
+        model = (
+            "mini-regressor" if (task or infer_task(tables)) == "regression" else "mini-classifier"
+        )
+    loaded = _load(model, task, device)
     tables = tables or sample_tables(loaded.cfg.task, n_context, n_test, seed)
     result = study.run(loaded, tables, out, settings, model_name=Path(model).name)
     print(result.verdict.headline, result.verdict.explanation)
     print(f"Report: {result.report.resolve()}")
+
+
+@app.command()
+def models() -> None:
+    """List the models that load by name, with their sizes and licences."""
+    from hooked_tabular.loading.hub import is_cached
+    from hooked_tabular.loading.registry import MODELS
+
+    print(f"{'name':32}{'size':>10}  {'on disk':9}licence")
+    for name, source in MODELS.items():
+        state = "bundled" if source.repo is None else "cached" if is_cached(source) else "no"
+        print(f"{name:32}{source.megabytes:>7,} MB  {state:9}{source.licence.name}")
+    for licence in dict.fromkeys(source.licence for source in MODELS.values()):
+        if licence.terms:
+            print("\n" + textwrap.fill(f"{licence.name}: {licence.terms}", 80))
+    print("\nThese are summaries. The licence in each publisher's repository is what binds.")
+
+
+@app.command()
+def verify(
+    model: Annotated[str, typer.Argument(help="A model's name, or the path of a published file.")],
+    task: TaskOption = None,
+    device: Annotated[str, typer.Option(help="Where our model runs.")] = "cpu",
+) -> None:
+    """Compare a model with its publisher's own code, block by block, in float32."""
+    from hooked_tabular.upstream import verify as check
+
+    result = check.verify(_load(model, task, device))
+    print(f"{model} against {result.against}\n")
+    print(f"{'':20}{'largest error':>14}{'largest value':>16}")
+    for name, error in result.errors.items():
+        mark = "" if error <= check.TOLERANCE else "  too large"
+        print(f"{name:20}{error:>14.1e}{result.sizes[name]:>16.3g}{mark}")
+    print(f"\n{'Passed' if result.passed else 'FAILED'}: the tolerance is {check.TOLERANCE:.0e}.")
+    raise typer.Exit(0 if result.passed else 1)
 
 
 @app.command()
@@ -86,6 +131,12 @@ def train(
     cfg = training.mini_config(task, layers, width, heads)  # type: ignore[arg-type]
     training.train(cfg, steps, seed, out, device)
     print(f"Saved to {out.resolve()}")
+
+
+def _load(model: str, task: str | None, device: str | None) -> "HookedTabularTransformer":
+    from hooked_tabular import HookedTabularTransformer
+
+    return HookedTabularTransformer.from_pretrained(model, task, device)  # type: ignore[arg-type]
 
 
 def main() -> None:

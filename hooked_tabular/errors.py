@@ -26,6 +26,10 @@ class HookNameError(HookError, KeyError):
     __str__ = Exception.__str__  # KeyError would put the message in quotes
 
 
+class MissingPackageError(HookedTabularError, ImportError):
+    """An optional package is needed. The message has the command that installs it."""
+
+
 class StaleCacheError(HookedTabularError, RuntimeError):
     """A replay was asked of weights that have changed since the run."""
 

@@ -56,7 +56,11 @@ class Layout:
     """The table's own id of each context row, then of each test row."""
     n_classes: tuple[int, ...] | None = None
     """The number of context classes in each table of the batch; None for regression."""
+    stage: str = "blocks"
+    dropped_columns: tuple[Hashable, ...] = ()
+    """The columns that the network does not see."""
     n_thinking: int = 0
+    n_inducing: int = 0
     n_cls: int = 0
     has_label: bool = True
 
@@ -104,13 +108,11 @@ class Layout:
         features = [" + ".join(map(str, group)) for group in self.token_columns]
         return [f"<cls {i}>" for i in range(self.n_cls)] + features + ["<label>"] * self.has_label
 
-    @property
-    def dropped_columns(self) -> list[Hashable]:
-        embedded = {column for group in self.token_columns for column in group}
-        return [column for column in self.columns if column not in embedded]
-
     def tokens_of(self, column: Hashable) -> list[int]:
-        """The tokens that were embedded from a column; none if it was dropped."""
+        """The tokens that were embedded from a column.
+
+        There are none if it was dropped, or in a stage where each row is one vector.
+        """
         if column not in self.columns:
             raise InputError(f"No column {column!r}. Nearest: {nearest(column, self.columns)}.")
         return [self.n_cls + i for i, group in enumerate(self.token_columns) if column in group]
@@ -139,7 +141,9 @@ class Layout:
             "batch": self.n_batch,
             "row": self.n_rows,
             "key_row": self.n_keys,
+            "context_row": self.n_context,
             "test_row": self.n_test,
+            "inducing": self.n_inducing,
             "token": self.n_tokens,
             "key_token": self.n_tokens,
             "feature_token": len(self.token_columns),

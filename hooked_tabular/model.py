@@ -160,7 +160,7 @@ class HookedTabularTransformer(Network):
         view = View(rows, tokens, device, dtype, remove_batch_dim)
         cache: ActivationCache
         if names_filter is None:
-            units = [Unit(block, block.hook_resid_pre) for block in self.blocks]
+            units = [Unit(b, b.hook_resid_pre) for s in self.stages for b in self.blocks_of(s)]
             units.append(Unit(self.unembed, self.blocks[-1].hook_resid_post))
             cache = ReplayingCache(self.points, units, self.layouts(inputs), view, incl_bwd)
         else:
@@ -184,10 +184,10 @@ class HookedTabularTransformer(Network):
     ) -> Tensor:
         """Class probabilities, or predictions in the target's units, at the model's temperature."""
         inputs = self.encode(inputs)
-        output = output.to(torch.promote_types(output.dtype, torch.float32)) / self.cfg.temperature
+        output = output.to(torch.promote_types(output.dtype, torch.float32))
         if self.unembed.readout is None:
-            return output.softmax(dim=-1)
-        prediction = self.unembed.readout(output)
+            return (output / self.cfg.temperature).softmax(dim=-1)
+        prediction = self.unembed.readout(output, self.cfg.temperature)
         return inputs.encoding.to_units(prediction) if inputs.encoding else prediction
 
     @torch.no_grad()

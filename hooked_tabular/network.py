@@ -1,7 +1,7 @@
 """The network itself: an embedding, blocks and a head, and the ways to run part of it."""
 
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import torch
 from torch import nn
@@ -14,25 +14,37 @@ from hooked_tabular.config import ModelConfig
 from hooked_tabular.data.encoding import encode
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError
+from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.families import FAMILIES
 from hooked_tabular.hooks import HookedModule
-from hooked_tabular.layout import Layout, Resid
+from hooked_tabular.layout import Crop, Layout, Resid
 
 
 class Network(HookedModule):
     """The modules of a family, with their hook points named."""
+
+    blocks: Sequence[Block]
+    """The last stage, which feeds the head."""
 
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
         self.cfg = cfg
         self.family = FAMILIES[cfg.family]
         self.embed = self.family.embed(cfg)
-        blocks = nn.ModuleList(self.family.block(cfg) for _ in range(cfg.n_layers))
-        self.blocks = cast(list[Block], blocks)
+        stages = self.family.front_stages(cfg)
+        stages["blocks"] = [self.family.block(cfg) for _ in range(cfg.n_layers)]
+        self.stages = tuple(stages)
+        for stage, blocks in stages.items():
+            self.add_module(stage, nn.ModuleList(blocks))
         self.unembed = self.family.unembed(cfg)
         for name, point in self.points.items():
-            point.name, point.stage = name, "blocks"
+            owner = name.split(".")[0]
+            stage = {"embed": self.stages[0], "unembed": "blocks"}.get(owner, owner)
+            point.name, point.stage = name, getattr(point, "stage", stage)
+
+    def blocks_of(self, stage: str) -> list[Block]:
+        check_choice("stage", stage, self.stages)
+        return list(getattr(self, stage))
 
     @property
     def device(self) -> torch.device:
@@ -72,27 +84,34 @@ class Network(HookedModule):
             token_columns=self.embed.group(inputs.columns),
             row_ids=inputs.ids,
             n_classes=n_classes,
+            dropped_columns=tuple(inputs.encoding.dropped) if inputs.encoding else (),
         )
-        return {"blocks": layout}
+        return {stage: self.embed.layout(stage, layout) for stage in self.stages}
 
     def forward(self, inputs: Table | Inputs, grad: bool = False) -> Output:
         """The head's output for each test row, without temperature."""
         return self.resume(*self.input_to_embed(inputs, grad), layer=0, grad=grad)
 
     def input_to_embed(self, inputs: Table | Inputs, grad: bool = False) -> tuple[Resid, Layout]:
-        """The stream that enters `blocks.0`, and its layout."""
+        """The stream that enters `blocks.0`, after any earlier stages, and its layout."""
         inputs = self.encode(inputs)
         layouts = self.layouts(inputs)
         self._require_memory(layouts)
         with self.autograd(grad, inputs.x):
-            return self.embed(inputs, layouts["blocks"]), layouts["blocks"]
+            resid = self.embed(inputs, layouts[self.stages[0]])
+            for layout, following in pairwise(layouts.values()):
+                blocks = self.blocks_of(layout.stage)
+                resid = _run_pruned(blocks, resid, layout, self.embed.needs(following), {})
+                resid = self.embed.bridge(resid, inputs, following)
+        return resid, layouts["blocks"]
 
     def run_blocks(
         self, resid: Resid, layout: Layout, layers: Iterable[int], grad: bool = False
     ) -> Resid:
-        """Run any list of blocks on a whole stream: resume, skip, repeat or swap."""
-        blocks = [self.blocks[self.check_layer(layer)] for layer in layers]
-        self.unembed.hook_in.check_shape(resid, layout)
+        """Run any list of blocks of the layout's stage on a whole stream: skip, repeat or swap."""
+        stack = self.blocks_of(layout.stage)
+        blocks = [stack[self.check_layer(layer, layout.stage)] for layer in layers]
+        stack[0].hook_resid_pre.check_shape(resid, layout)
         with self.autograd(grad, resid):
             for block in blocks:
                 resid = block(resid, layout)
@@ -111,20 +130,16 @@ class Network(HookedModule):
         `frozen` gives the values of `hook_out` and `hook_write` points. Their sublayers and blocks
         do not run; the residual adds and the norms after them do.
         """
-        blocks = list(self.blocks)[self.check_layer(layer) :]
-        keeps = [self.unembed.needs(layout)]
-        for block in reversed(blocks[1:]):
-            keeps.insert(0, block.crops(keeps[0], frozen or {})[0])
+        blocks = self.blocks_of("blocks")[self.check_layer(layer) :]
         with self.autograd(grad, resid):
-            for block, keep in zip(blocks, keeps, strict=True):
-                resid = block(resid, layout, keep, frozen)
+            resid = _run_pruned(blocks, resid, layout, self.unembed.needs(layout), frozen or {})
             return self.unembed.decode(resid, layout)
 
-    def check_layer(self, layer: int) -> int:
+    def check_layer(self, layer: int, stage: str = "blocks") -> int:
         """A block's number, which may count from the end, as a non-negative one."""
-        n_layers = len(self.blocks)
+        n_layers = len(self.blocks_of(stage))
         if layer not in range(-n_layers, n_layers):
-            raise InputError(f"There is no layer {layer!r}: the blocks are 0 to {n_layers - 1}.")
+            raise InputError(f"There is no layer {layer!r}: the {stage} are 0 to {n_layers - 1}.")
         return int(layer) % n_layers
 
     def _require_memory(self, layouts: dict[str, Layout]) -> None:
@@ -137,3 +152,15 @@ class Network(HookedModule):
             f"A run that holds the whole of {largest!r}",
             "Use fewer rows (n_context, n_test) or columns.",
         )
+
+
+def _run_pruned(
+    blocks: Sequence[Block], resid: Resid, layout: Layout, keep: Crop, frozen: Frozen
+) -> Resid:
+    """Run the blocks in order, computing only what `keep` of the last one's output depends on."""
+    keeps = [keep]
+    for block in reversed(blocks[1:]):
+        keeps.insert(0, block.crops(keeps[0], frozen)[0])
+    for block, needed in zip(blocks, keeps, strict=True):
+        resid = block(resid, layout, needed, frozen)
+    return resid

@@ -1,12 +1,13 @@
+import sys
 from functools import cache
 
 import pytest
 import torch
 from helpers import make_table
 from hypothesis import HealthCheck, settings
-from standins import STAND_INS
+from standins import FAMILIES_AND_TASKS, STAND_INS
 
-from hooked_tabular import HookedTabularTransformer
+from hooked_tabular import HookedTabularTransformer, cli
 
 settings.register_profile(
     "seeded",
@@ -25,7 +26,7 @@ torch.set_num_threads(1)  # the tensors are tiny, and threads only wait for each
 def tiny_path(tmp_path_factory):
     @cache
     def path(family="tabpfn-v2", task="classification"):
-        return STAND_INS[family].write(tmp_path_factory.mktemp(family), task)
+        return STAND_INS[family](tmp_path_factory.mktemp(family), task)
 
     return path
 
@@ -51,6 +52,22 @@ def model(tiny, family):
     return tiny(family)
 
 
+@pytest.fixture(params=[family for family, task in FAMILIES_AND_TASKS if task == "regression"])
+def regressor(tiny, request):
+    return tiny(request.param, "regression")
+
+
 @pytest.fixture
 def table():
     return make_table()
+
+
+@pytest.fixture
+def command(monkeypatch):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["hooked-tabular", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code
+
+    return run

@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 
 from hooked_tabular import HookedTabularTransformer, Table
+from hooked_tabular.upstream.verify import compare
 
 TOLERANCE = 1e-4
 CLEARLY = 10 * TOLERANCE
@@ -51,15 +52,9 @@ def disturb(x, hook):
 
 
 def assert_parity(model, reference, inputs):
-    """Logits and every block's output, with and without shortcuts."""
-    expected, blocks = reference.run(inputs)
-    output = model(inputs)
-    assert_same(output, expected[..., : output.shape[-1]])
-    _, cache = model.run_with_cache(inputs)
-    assert_same(cache["unembed.hook_out"], expected)
-    assert len(blocks) == sum(name.endswith("hook_resid_post") for name in cache)
-    for name, theirs in blocks.items():
-        assert_same(cache[f"{name}.hook_resid_post"][:, :, : theirs.shape[2]], theirs)
+    """The head's output and every block's."""
+    errors, _ = compare(model, reference, inputs)
+    assert not {name: error for name, error in errors.items() if not error <= TOLERANCE}
 
 
 def assert_sensitive(model, inputs):

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import CLEARLY, assert_same, gap, make_table, noise_like, table_for
-from standins import STAND_INS
+from standins import FAMILIES_AND_TASKS
 
 from hooked_tabular import Inputs, Table, ablations, metrics
-from hooked_tabular.config import TASKS
 from hooked_tabular.effects import causal_effects, reduce_rows
 from hooked_tabular.errors import InputError
 
@@ -56,11 +55,9 @@ def test_a_post_norm_stack_of_constants_repairs_nothing(tiny, table, unit):
     assert abs(arithmetic["ce"]).max() > 0.05  # the artefact that the default avoids
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("family", "task"), FAMILIES_AND_TASKS)
 @pytest.mark.parametrize("unit", ["layer", "sublayer", "head"])
 def test_total_effects_equal_plain_hooks(tiny, family, task, unit):
-    if task not in STAND_INS[family].tasks:
-        task = "classification"
     model = tiny(family, task)
     inputs = model.encode(table_for(task))
     result = causal_effects(model, inputs, unit=unit, reduce=None, layers=[1])
@@ -144,12 +141,11 @@ def test_reducers_apply_to_each_run_before_subtracting(tiny):
     assert gap(reduce_rows(rows, "median")["te"], rows["te"].median()) > CLEARLY
 
 
-def test_regression_scores_do_not_depend_on_units(tiny, family):
-    if "regression" in STAND_INS[family].tasks:
-        model, t = tiny(family, "regression"), table_for("regression")
-        model.cfg.temperature = 1.0
-        error = (model.predict(t) - t.y_test) / t.y_context.std(ddof=0)
-        assert_same(causal_effects(model, t, reduce=None)["clean"], -(error**2))
+def test_regression_scores_are_in_standard_deviations(regressor):
+    table = table_for("regression")
+    regressor.cfg.temperature = 1.0
+    error = (regressor.predict(table) - table.y_test) / table.y_context.std(ddof=0)
+    assert_same(causal_effects(regressor, table, reduce=None)["clean"], -(error**2))
 
 
 @pytest.mark.parametrize(

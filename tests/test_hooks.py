@@ -18,6 +18,9 @@ def everything(name):
 
 def unreachable(model):
     """The hooks that cannot reach the output."""
+    if getattr(model.cfg, "test_reads", None) == "own weights":
+        # Only context rows read these, and nothing reads the last block's context rows.
+        return {"blocks.2.sample_attn.hook_k", "blocks.2.sample_attn.hook_v"}
     return set()
 
 
@@ -60,8 +63,8 @@ def test_every_hook_is_writable(model, table):
 def test_an_edit_changes_nothing_earlier(model, table):
     inputs = model.encode(table)
     x, order = inputs.x.clone(), []
-    with model.hooks([(everything, lambda x, hook: order.append(hook.name))]):
-        _, clean = model.run_with_cache(inputs, names_filter=everything)
+    model.run_with_hooks(inputs, [(everything, lambda x, hook: order.append(hook.name))])
+    _, clean = model.run_with_cache(inputs, names_filter=everything)
     weights = model.weights_hash()
     for i, name in enumerate(order):
         with model.hooks([(name, disturb)]):
@@ -260,10 +263,10 @@ def test_weights_stack_over_layers(tiny):
     assert list(model.W_out) == ["mlp"]
 
 
-def test_no_tensor_is_made_on_another_device(tiny, family):
+def test_no_tensor_is_made_on_another_device(regressor):
     """On the meta device, a stray CPU tensor fails as it would on a GPU."""
-    inputs = tiny(family, "regression").encode(make_table(n_classes=0))
-    model = tiny(family, "regression").to("meta")
+    inputs = regressor.encode(make_table(n_classes=0))
+    model = regressor.to("meta")
     output = model.run_with_hooks(inputs, [(everything, lambda x, hook: None)])
     assert output.is_meta
     assert model(inputs).is_meta

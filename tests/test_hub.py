@@ -10,18 +10,22 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from hooked_tabular.loading.registry import task_of
+
 # The client reads its settings when it is imported, so it runs in a process of its own.
 SCRIPT = """
 import json, sys
 from hooked_tabular import HookedTabularTransformer
 from hooked_tabular.errors import CheckpointError
+from hooked_tabular.loading.hub import is_cached
+from hooked_tabular.loading.registry import MODELS
 results = []
 for name in sys.argv[1:]:
     try:
         results.append(HookedTabularTransformer.from_pretrained(name).weights_hash())
     except CheckpointError as error:
         results.append(str(error))
-print(json.dumps(results))
+print(json.dumps([results, [name for name in MODELS if is_cached(MODELS[name])]]))
 """
 
 
@@ -67,28 +71,29 @@ def hub(tmp_path):
     server.server_close()
 
 
-def test_names_download_their_file_once_or_say_why_not(hub, tiny, tiny_path):
+SERVED = {
+    "tabpfn-v2-classifier": ("tabpfn-v2", "Prior-Labs/TabPFN-v2-clf", "tabpfn-v2-classifier.ckpt"),
+    "tabpfn-v2-regressor": ("tabpfn-v2", "Prior-Labs/TabPFN-v2-reg", "tabpfn-v2-regressor.ckpt"),
+    "limix-2m-classifier": ("limix-2m", "stable-ai/LimiX-2M", "LimiX-2M.ckpt"),
+    "limix-2m-regressor": ("limix-2m", "stable-ai/LimiX-2M", "LimiX-2M.ckpt"),
+    "mitra-regressor": ("mitra", "autogluon/mitra-regressor", "model.safetensors"),
+    "tabicl-v2-classifier": ("tabicl-v2", "jingang/TabICL", "tabicl-classifier-v2-20260212.ckpt"),
+    "tabfm-1.0-regressor": ("tabfm", "google/tabfm-1.0.0-pytorch", "regression/model.safetensors"),
+}
+
+
+def test_names_download_their_files_once_or_say_why_not(hub, tiny, tiny_path):
     files, downloads, load = hub
-    served = {
-        "tabpfn-v2-classifier": (
-            "Prior-Labs/TabPFN-v2-clf",
-            "tabpfn-v2-classifier.ckpt",
-            "tabpfn-v2",
-            "classification",
-        ),
-        "tabpfn-v2-regressor": (
-            "Prior-Labs/TabPFN-v2-reg",
-            "tabpfn-v2-regressor.ckpt",
-            "tabpfn-v2",
-            "regression",
-        ),
-    }
-    for repo, file, family, task in served.values():
-        files[f"/{repo}/resolve/main/{file}"] = tiny_path(family, task)
+    for name, (family, repo, file) in SERVED.items():
+        url, path = f"/{repo}/resolve/main/{file}", tiny_path(family, task_of(name))
+        files[url] = path
+        if file.endswith(".safetensors"):
+            files[url.replace(path.name, "config.json")] = path.with_name("config.json")
 
-    *hashes, refusal = load(*served, *served, "tabpfn-v2-finetuned-classifier")
+    (*hashes, refusal), cached = load(*SERVED, *SERVED, "tabpfn-v2-finetuned-classifier")
 
-    assert hashes == 2 * [tiny(family, task).weights_hash() for *_, family, task in served.values()]
+    assert hashes == 2 * [tiny(SERVED[name][0], task_of(name)).weights_hash() for name in SERVED]
     assert sorted(downloads) == sorted(files)
+    assert set(cached) == {"mini-classifier", "mini-regressor", *SERVED}
     for part in ("finetuned-zk73skhh.ckpt", "Prior-Labs/TabPFN-v2-clf", "403", "local path"):
         assert part in refusal

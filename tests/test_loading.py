@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import table_for
 from safetensors.torch import load_file, save_file
+from standins import FAMILIES_AND_TASKS, tabfm
 
 from hooked_tabular import HookedTabularTransformer
 from hooked_tabular.config import TASKS
@@ -16,7 +19,7 @@ from hooked_tabular.errors import CheckpointError, InputError
 load = HookedTabularTransformer.from_pretrained
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("family", "task"), FAMILIES_AND_TASKS)
 def test_save_pretrained_round_trips(tiny, family, task, tmp_path):
     model, table = tiny(family, task), table_for(task)
     model.cfg.seed = 5
@@ -125,3 +128,34 @@ def test_bad_requests_are_named():
         load("mini-classifier", task="regression")
     with pytest.raises(InputError, match="device 'gpu'"):
         load("mini-classifier", device="gpu")
+
+
+def test_a_path_with_both_heads_needs_a_task(tiny_path, tmp_path):
+    for task in TASKS:
+        shutil.copytree(tiny_path("tabfm", task).parent, tmp_path / task)
+    for path in (tiny_path("limix-2m"), tmp_path):
+        with pytest.raises(CheckpointError, match="both heads, so pass task"):
+            load(path)
+        assert [load(path, task).cfg.task for task in TASKS] == list(TASKS)
+
+
+PEAK_SCRIPT = """
+import sys
+from hooked_tabular import HookedTabularTransformer
+def peak():
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
+HookedTabularTransformer.from_pretrained(sys.argv[1], device="cpu")
+before = peak()
+HookedTabularTransformer.from_pretrained(sys.argv[2], device="cpu")
+print(1024 * (peak() - before))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_loading_holds_no_second_copy(tiny_path, tmp_path):
+    path = tabfm.write(
+        tmp_path, "classification", tabfm.FULL | {"embed_dim": 64, "icl_num_blocks": 10}
+    )
+    command = [sys.executable, "-c", PEAK_SCRIPT, tiny_path("tabfm"), path]
+    growth = int(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert 0.5 < growth / path.stat().st_size < 1.25

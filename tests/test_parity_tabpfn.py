@@ -9,35 +9,11 @@ from helpers import assert_parity, assert_same, assert_sensitive, bundled, make_
 from hypothesis import given
 from hypothesis import strategies as st
 from standins import tabpfn
+from strategies import raw_inputs
 
 from hooked_tabular import HookedTabularTransformer, Inputs
 from hooked_tabular.config import TASKS
 from hooked_tabular.upstream.tabpfn import TabPFNReference
-
-FAULTS = ("none", "none", "nan", "inf", "constant", "constant in context", "one value", "empty")
-
-
-@st.composite
-def raw_inputs(draw, task):
-    n_context, n_test = draw(st.integers(2, 40)), draw(st.integers(1, 8))
-    faults = ["none", *draw(st.lists(st.sampled_from(FAULTS), max_size=8))]
-    generator = torch.Generator().manual_seed(draw(st.integers(0, 1000)))
-    x = torch.randn(n_context + n_test, len(faults), generator=generator) * 3 + 1
-    for column, fault in zip(x.T, draw(st.permutations(faults)), strict=True):
-        some = torch.rand(len(column), generator=generator) < 0.3
-        if fault in ("constant", "one value"):
-            column[:] = 2.0
-        if fault == "constant in context":
-            column[:n_context] = 2.0
-        if fault in ("nan", "one value", "empty"):
-            column[some | (fault == "empty")] = torch.nan
-        if fault == "inf":
-            column[some] *= torch.inf
-    y = torch.randn(n_context, generator=generator)
-    if task == "classification":
-        spacing = draw(st.sampled_from([1, 3]))
-        y = y.argsort() % draw(st.integers(2, 10)) * spacing
-    return Inputs(x[None], y[None])
 
 
 def load_both(path):

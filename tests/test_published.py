@@ -2,12 +2,12 @@
 
 import pytest
 from helpers import assert_parity, assert_sensitive, table_for
-from standins import STAND_INS
 
 from hooked_tabular import HookedTabularTransformer
 from hooked_tabular.errors import CheckpointError
 from hooked_tabular.loading import hub
 from hooked_tabular.loading.registry import MODELS
+from hooked_tabular.upstream.verify import reference_for
 
 
 @pytest.mark.published
@@ -18,7 +18,7 @@ def test_published_weights(name):
     except CheckpointError as error:
         pytest.skip(str(error).splitlines()[0])
     model = HookedTabularTransformer.from_pretrained(name, device="cpu")
-    reference = STAND_INS[model.cfg.family].reference(model.checkpoint, model.cfg)
+    reference = reference_for(model)
     inputs = model.encode(table_for(model.cfg.task, n_context=100, n_test=20, n_columns=7))
     assert_parity(model, reference, inputs)
     assert_sensitive(model, inputs)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from helpers import assert_same, make_table
 
-from hooked_tabular import ablations, cli
+from hooked_tabular import ablations
 from hooked_tabular.effects import causal_effects
 from hooked_tabular.errors import InputError
 from hooked_tabular.studies import self_repair
@@ -21,17 +21,6 @@ SMALL = ["--n-context", "60", "--n-test", "10"]
 @pytest.fixture
 def tables():
     return {f"t{i}": make_table(n_test=8, n_columns=2 + i, n_classes=2, seed=i) for i in range(4)}
-
-
-@pytest.fixture
-def command(monkeypatch):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["hooked-tabular", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code
-
-    return run
 
 
 def write_csv(path, n_classes):

@@ -54,8 +54,8 @@ def test_raw_inputs_keep_their_labels_and_batch(model, table):
     assert model.predict(raw).tolist() == expected.tolist()
 
 
-def test_regression_is_in_the_original_units(tiny, family):
-    model, table = tiny(family, "regression"), make_table(n_classes=0)
+def test_regression_is_in_the_original_units(regressor):
+    model, table = regressor, make_table(n_classes=0)
     x, y, x_test = parts(table)
     shifted = model.predict(Table(x, y * 3 + 1.7e9, x_test))
     assert_same((shifted - 1.7e9) / 3, model.predict(table), 1e-3)
@@ -118,7 +118,7 @@ def test_dropped_columns_are_reported_and_labels_stay_right(tiny, table):
     with pytest.warns(DroppedColumnsWarning, match="'empty', 'constant'"):
         output, cache = tiny("tabpfn-v2").run_with_cache(Table(x, y, x_test))
     assert cache.layout.token_labels == ["c0 + c1", "c2", "<label>"]
-    assert cache.layout.dropped_columns == ["empty", "constant"]
+    assert cache.layout.dropped_columns == ("empty", "constant")
     assert (cache.layout.tokens_of("constant"), cache.layout.tokens_of("c2")) == ([], [1])
     assert_same(output, tiny("tabpfn-v2")(table))
     with pytest.raises(InputError, match="Nearest: 'c2'"):

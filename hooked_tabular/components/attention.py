@@ -1,83 +1,126 @@
 """Attention within a row and across rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import torch
 from einops import einsum
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from hooked_tabular.components.kernels import (
-    ROW_AXIS,
-    TOKEN_AXIS,
-    Heads,
-    fused_attention,
-    linear,
-)
-from hooked_tabular.components.norm import Norm
-from hooked_tabular.components.sublayer import Sublayer
+from hooked_tabular.components.head_maps import HeadMap
+from hooked_tabular.components.kernels import ROW_AXIS, TOKEN_AXIS, Heads, fused_attention, linear
+from hooked_tabular.components.sublayer import Style, Sublayer
 from hooked_tabular.hooks import HookPoint
 from hooked_tabular.layout import Crop, Layout, Resid
 
-HEAD_AXES = "batch row token head d_head"
+TestReads = Literal["same", "first head", "own weights"]
+Pairings = list[tuple[Heads, Heads, Heads]]
+"""Consecutive runs of queries, each with the keys and values that it reads."""
 
 
-class Attention(Sublayer):
-    """Weights, hook points and the softmax. Subclasses say who attends to whom."""
+class Projections(nn.Module):
+    """One set of query, key, value and output weights."""
 
-    mixed_axis: int
-    key_axes: str
-    pattern_axes: str
-
-    def __init__(self, d_model: int, n_heads: int, d_head: int, **norms: Norm) -> None:
-        super().__init__(d_model, **norms)
-        self.n_heads = n_heads
-        self.scale = d_head**-0.5
+    def add_projections(self, style: Style, n_heads: int) -> None:
+        d_model, d_head = style.d_model, style.d_model // n_heads
         # Stored transposed, so that all heads together are one matrix without a copy.
         self.W_Q, self.W_K, self.W_V = (
             nn.Parameter(torch.empty(n_heads, d_head, d_model).mT) for _ in range(3)
         )
         self.W_O = nn.Parameter(torch.empty(n_heads, d_head, d_model))
-        sizes = {"head": n_heads, "d_head": d_head, "d_model": d_model}
-        self.hook_q = HookPoint(HEAD_AXES, **sizes)
-        self.hook_k = HookPoint(self.key_axes, **sizes)
-        self.hook_v = HookPoint(self.key_axes, **sizes)
-        self.hook_attn_scores = HookPoint(self.pattern_axes, **sizes)
-        self.hook_pattern = HookPoint(self.pattern_axes, **sizes)
-        self.hook_z = HookPoint(HEAD_AXES, **sizes)
-        self.hook_result = HookPoint("batch row token head d_model", **sizes)
+        self.b_Q, self.b_K, self.b_V = (style.new_bias(n_heads, d_head) for _ in range(3))
+        self.b_O = style.new_bias(d_model)
 
-    def branch(self, x: Resid, layout: Layout, keep: Crop) -> Resid:
+    def keys_and_values(self, x: Resid) -> tuple[Heads, Heads]:
+        return to_heads(x, self.W_K, self.b_K), to_heads(x, self.W_V, self.b_V)
+
+
+class Attention(Sublayer, Projections):
+    """Hook points and the softmax. Subclasses say who attends to whom.
+
+    With `cross`, keys come from a second stream, which goes through the same pre-norm.
+    """
+
+    mixed_axis: int
+
+    def __init__(
+        self,
+        style: Style,
+        n_heads: int,
+        key_axes: str,
+        pattern_axes: str,
+        head_maps: Mapping[str, HeadMap] | None,
+        cross: bool = False,
+    ) -> None:
+        super().__init__(style)
+        self.add_projections(style, n_heads)
+        self.n_heads, d_head = n_heads, style.d_model // n_heads
+        self.scale = d_head**-0.5
+        self.head_maps = nn.ModuleDict(head_maps)
+        query_axes = f"batch {style.rows} token"
+        sizes = {"head": n_heads, "d_head": d_head, "d_model": style.d_model}
+        if cross:
+            self.hook_source = HookPoint(f"{key_axes} d_model", **sizes)
+        self.hook_q = HookPoint(f"{query_axes} head d_head", **sizes)
+        self.hook_k = HookPoint(f"{key_axes} head d_head", **sizes)
+        self.hook_v = HookPoint(f"{key_axes} head d_head", **sizes)
+        self.hook_attn_scores = HookPoint(pattern_axes, **sizes)
+        self.hook_pattern = HookPoint(pattern_axes, **sizes)
+        self.hook_z = HookPoint(f"{query_axes} head d_head", **sizes)
+        self.hook_result = HookPoint(f"{query_axes} head d_model", **sizes)
+
+    def branch(self, x: Resid, layout: Layout, keep: Crop, *source: Resid) -> Resid:
         x = x.contiguous()
-        source = self.key_positions(x, layout)
-        q = self.hook_q(to_heads(keep(x), self.W_Q) * self.scale, layout)
-        k = self.hook_k(to_heads(source, self.W_K), layout)
-        v = self.hook_v(to_heads(source, self.W_V), layout)
-        z = self._attend(self.pairings(q, k, v, layout), layout)
+        if source:
+            normed = source[0] if self.pre_norm is None else self.pre_norm.fused(source[0])
+            keyed = self.hook_source(normed, layout)
+        else:
+            keyed = self.key_positions(x, layout)
+        q = _join([to_heads(part, w.W_Q, w.b_Q) for part, w in self.by_weights(keep(x), layout)])
+        k, v = self.keys_and_values(keyed)
+        for head_map in self.head_maps.values():
+            q, k = head_map(q, k)
+        q, k, v = (
+            self.hook_q(q * self.scale, layout),
+            self.hook_k(k, layout),
+            self.hook_v(v, layout),
+        )
+        z = self._attend(self.pairings(q, k, v, keyed, layout), layout)
         return self.project(self.hook_z(z, layout), layout)
 
     def key_positions(self, x: Resid, layout: Layout) -> Resid:
         """The part of the input that keys and values are made from."""
         return x
 
-    def pairings(
-        self, q: Heads, k: Heads, v: Heads, layout: Layout
-    ) -> list[tuple[Heads, Heads, Heads]]:
-        """Consecutive runs of queries, each with the keys and values that it reads."""
+    def by_weights(self, x: Tensor, layout: Layout) -> list[tuple[Tensor, Projections]]:
+        """Consecutive runs of rows, each with the weights that its queries and outputs use."""
+        return [(x, self)]
+
+    def pairings(self, q: Heads, k: Heads, v: Heads, keyed: Resid, layout: Layout) -> Pairings:
         return [(q, k, v)]
 
     def project(self, z: Heads, layout: Layout) -> Resid:
         """The branch's output, given the heads' outputs."""
+        parts = self.by_weights(z, layout)
         if not self.hook_result.active:
-            return linear(z.flatten(-2), self.W_O.flatten(0, 1))
-        result = einsum(z, self.W_O, "... head d_head, head d_head d_model -> ... head d_model")
-        return self.hook_result(result, layout).sum(dim=-2)
+            return _join([linear(p.flatten(-2), w.W_O.flatten(0, 1), w.b_O) for p, w in parts])
+        to_model = "... head d_head, head d_head d_model -> ... head d_model"
+        result = _join([einsum(part, w.W_O, to_model) for part, w in parts])
+        out = self.hook_result(result, layout).sum(dim=-2)
+        return out if self.b_O is None else out + self.b_O
 
-    def _attend(self, pairings: list[tuple[Heads, Heads, Heads]], layout: Layout) -> Heads:
+    def _attend(self, pairings: Pairings, layout: Layout) -> Heads:
         axis = self.mixed_axis
         if not (self.hook_attn_scores.active or self.hook_pattern.active):
             return _join([fused_attention(q, k, v, axis) for q, k, v in pairings], axis)
-        queries, keys, pairs = HEAD_AXES, self._key_pattern, self.pattern_axes
+        queries, keys = (
+            f"batch {mixed} free head d_head"
+            if axis == ROW_AXIS
+            else f"batch free {mixed} head d_head"
+            for mixed in ("query", "key")
+        )
+        pairs = "batch free head query key"
         scores = _join([einsum(q, k, f"{queries}, {keys} -> {pairs}") for q, k, _ in pairings], -2)
         pattern = self.hook_pattern(self.hook_attn_scores(scores, layout).softmax(dim=-1), layout)
         parts = pattern.split([q.shape[axis] for q, _, _ in pairings], dim=-2)
@@ -87,40 +130,60 @@ class Attention(Sublayer):
         ]
         return _join(z, axis)
 
-    @property
-    def _key_pattern(self) -> str:
-        query, key = self.pattern_axes.split()[-2:]
-        return HEAD_AXES.replace(query, key)
-
 
 class FeatureAttention(Attention):
     """Every token of a row attends to every token of that row."""
 
     mixed_axis, free_axis = TOKEN_AXIS, ROW_AXIS
-    key_axes = HEAD_AXES
-    pattern_axes = "batch row head token key_token"
+
+    def __init__(
+        self, style: Style, n_heads: int, head_maps: Mapping[str, HeadMap] | None = None
+    ) -> None:
+        super().__init__(
+            style, n_heads, "batch row token", "batch row head token key_token", head_maps
+        )
 
     def needs(self, keep: Crop) -> Crop:
         return Crop(rows=keep.rows)
 
 
-class SampleAttention(Attention):
-    """Down each token position, every row attends to the context rows.
+class InducingAttention(Attention):
+    """Down each token position, the inducing points attend to the context rows."""
 
-    With `test_reads_first_head`, all heads of a test query read the keys and values of head 0.
+    mixed_axis, free_axis = ROW_AXIS, TOKEN_AXIS
+
+    def __init__(
+        self, style: Style, n_heads: int, head_maps: Mapping[str, HeadMap] | None = None
+    ) -> None:
+        pattern_axes = "batch token head inducing key_row"
+        super().__init__(style, n_heads, "batch key_row token", pattern_axes, head_maps, cross=True)
+
+
+class SampleAttention(Attention):
+    """Down each token position, every row attends to the context rows or to inducing points.
+
+    Test queries read the same keys and values as the others, or only those of the first head, or
+    have all four projections to themselves (under `test`, without biases or head maps).
     """
 
     mixed_axis, free_axis = ROW_AXIS, TOKEN_AXIS
-    key_axes = "batch key_row token head d_head"
-    pattern_axes = "batch token head row key_row"
 
     def __init__(
-        self, d_model: int, n_heads: int, d_head: int, test_reads_first_head: bool, **norms: Norm
+        self,
+        style: Style,
+        n_heads: int,
+        head_maps: Mapping[str, HeadMap] | None = None,
+        test_reads: TestReads = "same",
+        keys: Literal["key_row", "inducing"] = "key_row",
     ) -> None:
-        super().__init__(d_model, n_heads, d_head, **norms)
-        self.test_reads_first_head = test_reads_first_head
-        self.hook_k_test = HookPoint(self.key_axes, head=n_heads, d_head=d_head)
-        self.hook_v_test = HookPoint(self.key_axes, head=n_heads, d_head=d_head)
+        axes = f"batch {keys} token", f"batch token head row {keys}"
+        super().__init__(style, n_heads, *axes, head_maps, cross=keys == "inducing")
+        self.test_reads = test_reads
+        if test_reads == "own weights":
+            self.test = Projections()
+            self.test.add_projections(style, n_heads)
+        self.hook_k_test = HookPoint(" ".join(self.hook_k.axes), **self.hook_k.sizes)
+        self.hook_v_test = HookPoint(" ".join(self.hook_v.axes), **self.hook_v.sizes)
 
     def needs(self, keep: Crop) -> Crop:
         return Crop(tokens=keep.tokens)
@@ -128,23 +191,32 @@ class SampleAttention(Attention):
     def key_positions(self, x: Resid, layout: Layout) -> Resid:
         return x[:, : layout.n_keys]
 
-    def pairings(
-        self, q: Heads, k: Heads, v: Heads, layout: Layout
-    ) -> list[tuple[Heads, Heads, Heads]]:
-        q_context, q_test = q.split([q.shape[1] - layout.n_test, layout.n_test], dim=1)
-        k_test = self.hook_k_test(self._for_test(k), layout)
-        v_test = self.hook_v_test(self._for_test(v), layout)
-        test = (q_test, k_test, v_test)
-        return [(q_context, k, v), test] if q_context.shape[1] else [test]
+    def by_weights(self, x: Tensor, layout: Layout) -> list[tuple[Tensor, Projections]]:
+        if self.test_reads != "own weights":
+            return [(x, self)]
+        return [(x[:, : -layout.n_test], self), (x[:, -layout.n_test :], self.test)]
 
-    def _for_test(self, x: Heads) -> Heads:
-        return x[..., :1, :].expand_as(x) if self.test_reads_first_head else x
+    def pairings(self, q: Heads, k: Heads, v: Heads, keyed: Resid, layout: Layout) -> Pairings:
+        k_test, v_test = k, v
+        if self.test_reads == "first head":
+            k_test, v_test = k[..., :1, :].expand_as(k), v[..., :1, :].expand_as(v)
+        elif self.test_reads == "own weights":
+            k_test, v_test = self.test.keys_and_values(keyed)
+        k_test, v_test = self.hook_k_test(k_test, layout), self.hook_v_test(v_test, layout)
+        if q.shape[1] == layout.n_test or (k_test is k and v_test is v):
+            return [(q, k_test, v_test)]
+        return [(q[:, : -layout.n_test], k, v), (q[:, -layout.n_test :], k_test, v_test)]
 
 
-def to_heads(x: Resid, weight: Float[Tensor, "head d_model d_head"]) -> Heads:
+def to_heads(
+    x: Resid,
+    weight: Float[Tensor, "head d_model d_head"],
+    bias: Float[Tensor, "head d_head"] | None,
+) -> Heads:
     n_heads, _, d_head = weight.shape
-    return linear(x, weight.mT.flatten(0, 1).T).unflatten(-1, (n_heads, d_head))
+    flat = linear(x, weight.mT.flatten(0, 1).T, None if bias is None else bias.flatten())
+    return flat.unflatten(-1, (n_heads, d_head))
 
 
-def _join(parts: Sequence[Tensor], axis: int) -> Tensor:
+def _join(parts: Sequence[Tensor], axis: int = ROW_AXIS) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=axis)

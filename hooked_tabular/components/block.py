@@ -1,5 +1,9 @@
 """A block: a named list of sublayers."""
 
+import torch
+from einops import repeat
+from torch import nn
+
 from hooked_tabular.components.sublayer import Frozen, Sublayer
 from hooked_tabular.hooks import RESID_AXES, HookedModule, HookPoint
 from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
@@ -40,8 +44,32 @@ class Block(HookedModule):
         if self.hook_write in frozen:
             x = crops[-1](start) + crops[-1](frozen[self.hook_write])
         else:
-            for sublayer, crop in zip(self.sublayers.values(), crops, strict=True):
-                x = sublayer(x, layout, crop, frozen)
+            x = self.run_sublayers(x, layout, crops, frozen)
             if self.hook_write.active:
                 x = start + self.hook_write(x - start, layout)
         return self.hook_resid_post(x, layout)
+
+    def run_sublayers(self, x: Resid, layout: Layout, crops: list[Crop], frozen: Frozen) -> Resid:
+        for sublayer, crop in zip(self.sublayers.values(), crops, strict=True):
+            x = sublayer(x, layout, crop, frozen)
+        return x
+
+
+class ColumnBlock(Block):
+    """In each column, learned points gather from the context cells, and all cells read them."""
+
+    def __init__(self, d_model: int, n_inducing: int, **sublayers: Sublayer) -> None:
+        super().__init__(d_model, **sublayers)
+        self.inducing = nn.Parameter(torch.empty(n_inducing, d_model))
+
+    def crops(self, keep: Crop, frozen: Frozen) -> list[Crop]:
+        return [WHOLE, WHOLE]
+
+    def run_sublayers(self, x: Resid, layout: Layout, crops: list[Crop], frozen: Frozen) -> Resid:
+        gather, inducing_mlp, read, mlp = self.sublayers.values()
+        points = repeat(
+            self.inducing, "point d -> batch point token d", batch=len(x), token=x.shape[2]
+        )
+        points = gather(points, layout, WHOLE, frozen, x[:, : layout.n_keys])
+        points = inducing_mlp(points, layout, WHOLE, frozen)
+        return mlp(read(x, layout, WHOLE, frozen, points), layout, WHOLE, frozen)

@@ -36,18 +36,19 @@ def fused_attention(q: Heads, k: Heads, v: Heads, axis: int) -> Heads:
     return z.transpose(1, 2).unflatten(merge, q.shape[merge : merge + 2])
 
 
-def tiled(step: Callable[[Resid], Resid], x: Resid, axis: int) -> Resid:
+def tiled(step: Callable[..., Resid], axis: int, *streams: Resid) -> Resid:
     """Apply `step` to one slice of `axis` at a time. It must not mix positions on that axis."""
-    budget = CPU_TILE if x.device.type == "cpu" else ACCELERATOR_TILE
-    length = x.shape[axis]
-    size = max(1, budget * length // x.numel())
+    largest = max(streams, key=Tensor.numel)
+    budget = CPU_TILE if largest.device.type == "cpu" else ACCELERATOR_TILE
+    length = largest.shape[axis]
+    size = max(1, budget * length // largest.numel())
     if size >= length or torch.is_grad_enabled():
-        return step(x)
-    first, *rest = x.split(size, axis)
-    part = step(first)
+        return step(*streams)
+    first, *rest = zip(*(stream.split(size, axis) for stream in streams), strict=True)
+    part = step(*first)
     out = part.new_empty((*part.shape[:axis], length, *part.shape[axis + 1 :]))
     slots = out.split(size, axis)
     slots[0].copy_(part)
-    for slot, tile in zip(slots[1:], rest, strict=True):
-        slot.copy_(step(tile))
+    for slot, tiles in zip(slots[1:], rest, strict=True):
+        slot.copy_(step(*tiles))
     return out

@@ -1,25 +1,49 @@
 """Normalisation, with its divisor as a hook point."""
 
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
 import torch.nn.functional as F
+from torch import nn
 
 from hooked_tabular.hooks import HookedModule, HookPoint
 from hooked_tabular.layout import Layout, Resid
 
 
-class Norm(HookedModule):
-    """LayerNorm without parameters."""
+@dataclass(frozen=True)
+class NormStyle:
+    kind: Literal["layer", "rms"] = "layer"
+    eps: float = 1e-5
+    weight: bool = False
+    bias: bool = False
 
-    def __init__(self, eps: float = 1e-5) -> None:
+
+class Norm(HookedModule):
+    """LayerNorm or RMSNorm. `rows` names the row axis of the stream that it is in."""
+
+    def __init__(self, d_model: int, style: NormStyle, rows: str = "row") -> None:
         super().__init__()
-        self.eps = eps
-        self.hook_scale = HookPoint("batch row token one", one=1)
+        self.style = style
+        self.weight = nn.Parameter(torch.ones(d_model)) if style.weight else None
+        self.bias = nn.Parameter(torch.zeros(d_model)) if style.bias else None
+        self.hook_scale = HookPoint(f"batch {rows} token one", one=1)
 
     def forward(self, x: Resid, layout: Layout) -> Resid:
         if not self.hook_scale.active:
-            return F.layer_norm(x, x.shape[-1:], eps=self.eps)
-        centred = x - x.mean(dim=-1, keepdim=True)
-        scale = (centred.square().mean(dim=-1, keepdim=True) + self.eps).sqrt()
-        return centred / self.hook_scale(scale, layout)
+            return self.fused(x)
+        if self.style.kind == "layer":
+            x = x - x.mean(dim=-1, keepdim=True)
+        scale = (x.square().mean(dim=-1, keepdim=True) + self.style.eps).sqrt()
+        x = x / self.hook_scale(scale, layout)
+        x = x if self.weight is None else x * self.weight
+        return x if self.bias is None else x + self.bias
+
+    def fused(self, x: Resid) -> Resid:
+        """The same function in one kernel, without the hook point."""
+        if self.style.kind == "rms":
+            return F.rms_norm(x, x.shape[-1:], self.weight, self.style.eps)
+        return F.layer_norm(x, x.shape[-1:], self.weight, self.bias, self.style.eps)
 
 
 def apply_norm(norm: Norm | None, x: Resid, layout: Layout) -> Resid:

@@ -31,6 +31,17 @@ class BarDistribution(nn.Module):
         means[-1] = self.borders[-2] + widths[-1] * HALF_NORMAL_MEAN_PER_MEDIAN
         return means
 
-    def forward(self, logits: Float[Tensor, "*row bucket"]) -> Float[Tensor, "*row"]:
+    def forward(
+        self, logits: Float[Tensor, "*row bucket"], temperature: float = 1.0
+    ) -> Float[Tensor, "*row"]:
         """The distribution's mean."""
-        return logits.softmax(dim=-1) @ self.bucket_means.to(logits)
+        return (logits / temperature).softmax(dim=-1) @ self.bucket_means.to(logits)
+
+
+class MeanOutput(nn.Module):
+    """The mean of evenly spaced quantiles, or a single output. Neither has a temperature."""
+
+    def forward(
+        self, output: Float[Tensor, "*row output"], temperature: float = 1.0
+    ) -> Float[Tensor, "*row"]:
+        return output.mean(dim=-1)

@@ -4,6 +4,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from hooked_tabular.components.norm import Norm, NormStyle, apply_norm
+from hooked_tabular.config import ModelConfig
 from hooked_tabular.hooks import RESID_AXES, HookedModule, HookPoint
 from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
 
@@ -13,21 +15,26 @@ Output = Float[Tensor, "batch test_row output"]
 class Unembed(HookedModule):
     """Decodes the label token of each test row.
 
-    `readout`, for regression, turns the decoder's output into a prediction of the target.
+    `readout` turns a regressor's output into a prediction of the target. A classifier has none.
     """
 
     def __init__(
-        self, d_model: int, d_out: int, decoder: nn.Module, readout: nn.Module | None = None
+        self,
+        cfg: ModelConfig,
+        decoder: nn.Module,
+        readout: nn.Module,
+        norm: NormStyle | None = None,
     ) -> None:
         super().__init__()
+        self.norm = None if norm is None else Norm(cfg.d_model, norm)
         self.decoder = decoder
-        self.readout = readout
-        self.hook_in = HookPoint(RESID_AXES, d_model=d_model)
-        self.hook_out = HookPoint("batch test_row output", output=d_out)
+        self.readout = readout if cfg.task == "regression" else None
+        self.hook_in = HookPoint(RESID_AXES, d_model=cfg.d_model)
+        self.hook_out = HookPoint("batch test_row output", output=cfg.d_out)
 
     def needs(self, layout: Layout) -> Crop:
         """The positions of the last stream that must be computed."""
-        if self.hook_in.active:
+        if self.hook_in.active or (self.norm is not None and self.norm.hooked):
             return WHOLE
         return Crop(rows=slice(-layout.n_test, None), tokens=slice(-1, None))
 
@@ -39,7 +46,8 @@ class Unembed(HookedModule):
 
     def decode(self, resid: Resid, layout: Layout) -> Output:
         """Decode a stream that covers `needs(layout)`."""
-        read = self.hook_in(resid, layout)[:, -layout.n_test :, -1]
+        normed = apply_norm(self.norm, self.needs(layout)(resid), layout)
+        read = self.hook_in(normed, layout)[:, -layout.n_test :, -1]
         output = self.hook_out(self.decoder(read), layout)
         return output if layout.n_classes is None else _context_classes(output, layout.n_classes)
 

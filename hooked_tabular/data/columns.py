@@ -26,9 +26,11 @@ class ColumnCoder:
 
     kind: Literal["number", "date", "duration", "category"]
     categories: pd.Index | None = None
+    unknown: float = np.nan
+    """The code of a missing category, or of one that the context does not have."""
 
     @classmethod
-    def fit(cls, context: pd.Series, categorical: bool = False) -> ColumnCoder:
+    def fit(cls, context: pd.Series, categorical: bool, unknown: float) -> ColumnCoder:
         inferred = infer_dtype(context.dropna())
         if not categorical:
             if inferred in NUMBERS:
@@ -46,14 +48,15 @@ class ColumnCoder:
             _, categories = pd.factorize(context if ordered else context.astype(object), sort=True)
         except TypeError as error:
             raise InputError(f"The column {context.name!r} is not usable: {error}.") from None
-        return cls("category", pd.Index(list(categories), dtype=object, tupleize_cols=False))
+        return cls(
+            "category", pd.Index(list(categories), dtype=object, tupleize_cols=False), unknown
+        )
 
     def __call__(self, column: pd.Series) -> Float[np.ndarray, " row"]:
-        """NaN marks a missing cell, and a category that the context does not have."""
         try:
             if self.categories is not None:
                 codes = self.categories.get_indexer(pd.Index(column.astype(object), dtype=object))
-                return np.where(codes < 0, np.nan, codes)
+                return np.where(codes < 0, self.unknown, codes)
             if self.kind == "date":
                 column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
             if self.kind != "number":

@@ -41,21 +41,21 @@ class Encoding:
 
     def features(self, frame: pd.DataFrame) -> Cells:
         frame = match_columns(frame, self.columns, "The table", "the one that it is encoded like")
-        x = np.stack([coder(frame[column]) for column, coder in self.coders.items()], axis=1)
+        x = _matrix([coder(frame[column]) for column, coder in self.coders.items()])
         for transform in self.transforms:
             x = transform(x)
         return x
 
-    def labels(self, y: pd.Series, name: str) -> np.ndarray:
+    def labels(self, y: pd.Series, name: str) -> Tensor:
         if self.target is not None:
-            return self.target(_quantities(y))[:, 0]
+            return self.target(_quantities(y))[:, 0].float()
         codes = pd.Index(self.classes, dtype=object).get_indexer(pd.Index(y, dtype=object))
         if (codes < 0).any():
             raise InputError(
                 f"{name} has the labels {some(y[codes < 0].unique())}, which are not among the "
                 f"context's classes: {some(np.asarray(self.classes), 10)}."
             )
-        return codes
+        return torch.tensor(codes)
 
     def to_labels(self, codes: np.ndarray) -> np.ndarray:
         return np.asarray(self.classes)[codes.astype(int)]
@@ -74,14 +74,11 @@ def encode(table: Table, cfg: ModelConfig, recipe: Recipe, like: Inputs | None =
     else:
         raise InputError("like= takes inputs that this model's encode() returned.")
 
-    def tensor(values: np.ndarray) -> Tensor:
-        return torch.tensor(values)[None].to(torch.float32 if values.dtype == float else None)
-
-    x = np.concatenate([encoding.features(rows) for rows in (table.X_context, table.X_test)])
+    x = torch.cat([encoding.features(rows) for rows in (table.X_context, table.X_test)])
     return Inputs(
-        x=tensor(x),
-        y_context=tensor(encoding.labels(table.y_context, "y_context")),
-        y_test=None if table.y_test is None else tensor(encoding.labels(table.y_test, "y_test")),
+        x=x.float()[None],
+        y_context=encoding.labels(table.y_context, "y_context")[None],
+        y_test=None if table.y_test is None else encoding.labels(table.y_test, "y_test")[None],
         categorical=tuple(
             i for i, c in enumerate(encoding.coders.values()) if c.kind == "category"
         ),
@@ -94,16 +91,17 @@ def _fit(table: Table, cfg: ModelConfig, recipe: Recipe) -> Encoding:
     classes, target = _fit_target(table.y_context, cfg, recipe)
     coders, cells = {}, []
     for name, column in table.X_context.items():
-        coder = ColumnCoder.fit(column, name in table.categorical)
+        coder = ColumnCoder.fit(column, name in table.categorical, recipe.unknown_category)
         values = coder(column)
-        if np.isfinite(values).any() and (values != values[0]).any():
+        finite = values[np.isfinite(values)]
+        if len(finite) and ((values if recipe.reads_gaps else finite) != finite[0]).any():
             coders[name] = coder
             cells.append(values)
     if not coders:
         raise InputError(
             f"No usable column: {some(table.columns)} are empty or constant in the context rows."
         )
-    x, transforms = np.stack(cells, axis=1), []
+    x, transforms = _matrix(cells), []
     for step in recipe.steps:
         transforms.append(step(x))
         x = transforms[-1](x)
@@ -135,4 +133,8 @@ def _quantities(y: pd.Series) -> Cells:
             f"A regressor needs a finite number as each target, not {some(y[unusable].unique())}. "
             "For classes, use a classifier."
         )
-    return values[:, None]
+    return _matrix([values])
+
+
+def _matrix(columns: list[np.ndarray]) -> Cells:
+    return torch.from_numpy(np.stack(columns, axis=1, dtype=np.float64))

@@ -1,27 +1,36 @@
-"""Numeric preprocessing. Each step is fitted on context rows, in float64, column by column."""
+"""Numeric preprocessing. Each step is fitted on context rows, column by column."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import nan
 
-import numpy as np
-from jaxtyping import Float
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
 
-Cells = Float[np.ndarray, "row column"]
-PerColumn = Float[np.ndarray, " column"]
+Cells = Float[Tensor, "*batch row column"]
+PerColumn = Float[Tensor, "*batch 1 column"]
 Transform = Callable[[Cells], Cells]
 Step = Callable[[Cells], Transform]
 """Takes the context rows, and returns the transform fitted to them."""
 
+LARGE_OFFSET = 100
+"""In standard deviations. Beyond this, float32 would lose more than two of its seven digits."""
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """The steps that a family applies to the columns, and to a regression target."""
+    """The steps that a family applies, in float64, to the columns and to a regression target."""
 
     steps: tuple[Step, ...]
     target: Callable[[Cells], Affine]
+    reads_gaps: bool = False
+    """Whether the network is told which cells are missing, so that gaps alone can inform it."""
+    unknown_category: float = nan
+    """The code of a category that is missing, or that the context does not have."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,28 +42,58 @@ class Affine:
         return (x - self.centre) / self.scale
 
 
-def moments(x: Cells, ddof: int = 0) -> tuple[PerColumn, PerColumn]:
+def moments(x: Cells, correction: int = 0) -> tuple[PerColumn, PerColumn]:
     """Mean and standard deviation of the finite cells."""
-    finite = np.ma.masked_invalid(x)
-    return finite.mean(axis=0).filled(0), finite.std(axis=0, ddof=ddof).filled(0)
+    finite = x.isfinite()
+    count = finite.sum(dim=-2, keepdim=True)
+    mean = torch.where(finite, x, 0).sum(dim=-2, keepdim=True) / count.clamp(min=1)
+    squares = torch.where(finite, x - mean, 0).square().sum(dim=-2, keepdim=True)
+    return mean, (squares / (count - correction).clamp(min=1)).sqrt()
 
 
-def standardise(context: Cells) -> Affine:
-    """Zero mean and unit variance, so that large offsets and tiny scales survive float32."""
+def extremes(x: Cells) -> tuple[PerColumn, PerColumn]:
+    """The least and the greatest finite cell."""
+    low = torch.where(x.isfinite(), x, torch.inf).amin(dim=-2, keepdim=True)
+    return low, torch.where(x.isfinite(), x, -torch.inf).amax(dim=-2, keepdim=True)
+
+
+def standardise(context: Cells, eps: float = 0.0) -> Affine:
     mean, std = moments(context)
-    return Affine(mean, np.where(std > 0, std, 1))
+    return Affine(mean, torch.where(std > 0, std + eps, 1))
 
 
-def soft_clip(context: Cells, sigmas: float) -> Transform:
+def min_max(context: Cells) -> Affine:
+    low, high = extremes(context)
+    return Affine(low, high - low)
+
+
+def remove_large_offsets(context: Cells) -> Affine:
+    """Shift only the columns that float32 would blur, for networks that react to rounding."""
+    mean, std = moments(context)
+    shift = torch.where(mean.abs() > LARGE_OFFSET * std, extremes(context)[0], 0)
+    return Affine(shift, torch.ones_like(shift))
+
+
+def impute_mean(context: Cells) -> Transform:
+    """Fill missing and infinite cells."""
+    return partial(_fill, value=moments(context)[0])
+
+
+def infinite_as_missing(context: Cells) -> Transform:
+    return partial(_fill, value=nan)
+
+
+def clip(context: Cells, limit: float) -> Transform:
+    return partial(torch.clamp, min=-limit, max=limit)
+
+
+def soft_clip(context: Cells, sigmas: float, least_std: float = 0.0) -> Transform:
     """Compress outliers logarithmically. The bounds come from a second pass without them."""
-    mean, std = moments(context, ddof=1)
-    mean, std = moments(np.where(abs(context - mean) > sigmas * std, np.nan, context), ddof=1)
-    return partial(_compress, lower=mean - sigmas * std, upper=mean + sigmas * std)
-
-
-def _compress(x: Cells, lower: PerColumn, upper: PerColumn) -> Cells:
-    raised = np.maximum(lower - np.log1p(abs(x)), x)
-    return np.minimum(upper + np.log1p(abs(raised)), raised)
+    mean, std = moments(context, correction=1)
+    outliers = (context - mean).abs() > sigmas * std.clamp(min=least_std)
+    mean, std = moments(context.masked_fill(outliers, nan), correction=1)
+    reach = sigmas * std.clamp(min=least_std)
+    return partial(_compress, lower=mean - reach, upper=mean + reach)
 
 
 def neutralise_single_values(context: Cells) -> Transform:
@@ -63,9 +102,18 @@ def neutralise_single_values(context: Cells) -> Transform:
     Only its gaps can inform a prediction. Some networks count the columns that vary over all rows,
     so another value in one test row would move the predictions for the others.
     """
-    finite = np.ma.masked_invalid(context)
-    return partial(_zero, columns=(finite.min(axis=0) == finite.max(axis=0)).filled(True))
+    low, high = extremes(context)
+    return partial(_zero, columns=low >= high)
 
 
-def _zero(x: Cells, columns: np.ndarray) -> Cells:
-    return np.where(columns & np.isfinite(x), 0.0, x)
+def _fill(x: Cells, value: PerColumn | float) -> Cells:
+    return torch.where(x.isfinite(), x, value)
+
+
+def _compress(x: Cells, lower: PerColumn, upper: PerColumn) -> Cells:
+    raised = torch.maximum(lower - x.abs().log1p(), x)
+    return torch.minimum(upper + raised.abs().log1p(), raised)
+
+
+def _zero(x: Cells, columns: Bool[Tensor, "*batch 1 column"]) -> Cells:
+    return x.masked_fill(columns & x.isfinite(), 0)

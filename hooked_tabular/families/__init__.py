@@ -3,6 +3,11 @@
 from typing import Any
 
 from hooked_tabular.families.base import Family
+from hooked_tabular.families.limix import LimiX
+from hooked_tabular.families.mitra import Mitra
+from hooked_tabular.families.tabfm import TabFM
+from hooked_tabular.families.tabicl import TabICL
 from hooked_tabular.families.tabpfn_v2 import TabPFNv2
 
-FAMILIES: dict[str, Family[Any]] = {family.config_class.family: family for family in (TabPFNv2(),)}
+_ALL: tuple[Family[Any], ...] = (TabPFNv2(), LimiX(), Mitra(), TabICL(), TabFM())
+FAMILIES = {family.config_class.family: family for family in _ALL}

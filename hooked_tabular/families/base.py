@@ -2,21 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
 from hooked_tabular.components.block import Block
 from hooked_tabular.components.unembed import Unembed
-from hooked_tabular.config import ModelConfig
+from hooked_tabular.config import ModelConfig, Task
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.scaling import Recipe
 from hooked_tabular.families.keymap import Key
 from hooked_tabular.hooks import HookedModule
-from hooked_tabular.layout import Layout, Resid
+from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
 
 Config = TypeVar("Config", bound=ModelConfig)
+Groups = tuple[tuple[Hashable, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,27 @@ class Checkpoint:
 
 
 class Embed(HookedModule, ABC):
-    """Turns inputs into the first stream."""
+    """Everything between the inputs and the first stage, and between one stage and the next."""
 
     @abstractmethod
-    def group(self, columns: Sequence[Hashable]) -> tuple[tuple[Hashable, ...], ...]:
+    def group(self, columns: Sequence[Hashable]) -> Groups:
         """The columns that each feature token is made from."""
 
     @abstractmethod
-    def forward(self, inputs: Inputs, layout: Layout) -> Resid: ...
+    def forward(self, inputs: Inputs, layout: Layout) -> Resid:
+        """The stream that enters the first stage."""
+
+    def layout(self, stage: str, cells: Layout) -> Layout:
+        """A stage's layout, given that of the feature tokens followed by a label token."""
+        return replace(cells, stage=stage)
+
+    def needs(self, layout: Layout) -> Crop:
+        """The part of the previous stage's output that `bridge` reads for this stage."""
+        return WHOLE
+
+    def bridge(self, x: Resid, inputs: Inputs, layout: Layout) -> Resid:
+        """The stream that enters a later stage, from the output of the one before."""
+        raise NotImplementedError
 
 
 class Family(ABC, Generic[Config]):
@@ -46,6 +60,10 @@ class Family(ABC, Generic[Config]):
 
     @abstractmethod
     def embed(self, cfg: Config) -> Embed: ...
+
+    def front_stages(self, cfg: Config) -> dict[str, list[Block]]:
+        """The stacks that come before `blocks`, in order."""
+        return {}
 
     @abstractmethod
     def block(self, cfg: Config) -> Block: ...
@@ -61,8 +79,9 @@ class Family(ABC, Generic[Config]):
     def recognises(self, checkpoint: Checkpoint) -> bool: ...
 
     @abstractmethod
-    def read_config(self, checkpoint: Checkpoint) -> Config: ...
+    def read_config(self, checkpoint: Checkpoint, task: Task | None) -> Config:
+        """`task` matters only where one file holds both heads."""
 
     @abstractmethod
-    def keys(self, cfg: Config, checkpoint: Checkpoint) -> list[Key]:
-        """Where each tensor of the publisher's file goes."""
+    def keys(self, cfg: Config, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:
+        """Where each tensor of the publisher's file goes, given its tensors' names and ours."""

@@ -1,22 +1,24 @@
 """Key maps: tables that say where each tensor of a publisher's file goes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from einops import EinopsError, rearrange
+from einops import EinopsError, parse_shape, rearrange
 from torch import Tensor
 
 from hooked_tabular.errors import CheckpointError, some
 
+TRANSPOSE = "d_out d_in -> d_in d_out"
+
 
 @dataclass(frozen=True)
 class Key:
-    """One stored tensor. Several targets split its first axis; none means that it is unused."""
+    """One stored tensor. Several targets share its first axis; none means that it is unused."""
 
     source: str
     targets: Sequence[str]
     axes: str | None = None
-    """An einops pattern from the stored axes of one target to ours."""
+    """An einops pattern from the stored axes to ours. Several targets are its first axis."""
 
 
 def under(source: str, target: str, keys: Iterable[Key]) -> list[Key]:
@@ -27,14 +29,48 @@ def under(source: str, target: str, keys: Iterable[Key]) -> list[Key]:
     ]
 
 
-def affine(source: str, target: str) -> list[Key]:
-    """A weight and a bias that keep their shapes."""
-    return [Key(f"{source}.{part}", [f"{target}.{part}"]) for part in ("weight", "bias")]
+def same_modules(modules: Mapping[str, str], ours: Sequence[str]) -> list[Key]:
+    """Each of these modules that we have, from a stored one with the same parts and shapes."""
+    return [
+        Key(source + name.removeprefix(target), [name])
+        for source, target in modules.items()
+        for name in ours
+        if name.startswith(f"{target}.")
+    ]
 
 
-def check_names(expected: Iterable[str], found: Iterable[str]) -> None:
+def dense(source: str, weight: str, bias: str | None = None) -> list[Key]:
+    """A torch `Linear` as a `[d_in, d_out]` weight and its bias."""
+    keys = [Key(f"{source}.weight", [weight], TRANSPOSE)]
+    return keys if bias is None else [*keys, Key(f"{source}.bias", [bias])]
+
+
+def into_heads(source: str, letter: str) -> list[Key]:
+    """A torch `Linear` as the query, key or value projection."""
+    return [
+        Key(f"{source}.weight", [f"W_{letter}"], "(head d_head) d_model -> head d_model d_head"),
+        Key(f"{source}.bias", [f"b_{letter}"], "(head d_head) -> head d_head"),
+    ]
+
+
+def out_of_heads(source: str) -> list[Key]:
+    """A torch `Linear` as the output projection."""
+    return [
+        Key(f"{source}.weight", ["W_O"], "d_model (head d_head) -> head d_head d_model"),
+        Key(f"{source}.bias", ["b_O"]),
+    ]
+
+
+def fused_heads(qkv: str, out: str) -> list[Key]:
+    """Projections without biases that are stored with their head axis, the first three stacked."""
+    axes = "qkv head d_head d_model -> qkv head d_model d_head"
+    return [Key(qkv, ("W_Q", "W_K", "W_V"), axes), Key(out, ["W_O"])]
+
+
+def check_names(keys: Sequence[Key], stored: Iterable[str]) -> None:
     """Fail, by name, on any tensor that is missing or left over."""
-    wanted, present = set(expected), set(found)
+    wanted = {key.source for key in keys if key.targets}
+    present = set(stored) - {key.source for key in keys if not key.targets}
     if wanted != present:
         raise CheckpointError(
             f"its tensors do not fit the architecture. Missing: {some(sorted(wanted - present))}. "
@@ -44,23 +80,21 @@ def check_names(expected: Iterable[str], found: Iterable[str]) -> None:
 
 def convert(
     keys: Sequence[Key], tensors: Mapping[str, Tensor], ours: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    """Views of the publisher's tensors, under our names and in the shapes of `ours`."""
-    unused = {key.source for key in keys if not key.targets}
-    check_names({key.source for key in keys} - unused, set(tensors) - unused)
-    converted: dict[str, Tensor] = {}
+) -> Iterator[tuple[str, Tensor]]:
+    """Each stored tensor in turn, under our name and in the shape that `ours` has for it."""
     for key in keys:
-        if key.source in unused:
+        if not key.targets:
             continue
-        stored = tensors[key.source]
-        parts = [stored] if len(key.targets) == 1 else list(stored)
+        stored, several = tensors[key.source], len(key.targets) > 1
+        first = ours[key.targets[0]]
+        wanted = first.expand(len(key.targets), *first.shape) if several else first
         try:
-            parts = [rearrange(part, key.axes) if key.axes else part for part in parts]
+            sizes = parse_shape(wanted, key.axes.split("->")[1]) if key.axes else {}
+            shaped = rearrange(stored, key.axes, **sizes) if key.axes else stored
         except EinopsError:
-            parts = []
-        if [part.shape for part in parts] != [ours[name].shape for name in key.targets]:
+            shaped = None
+        if shaped is None or shaped.shape != wanted.shape:
             raise CheckpointError(
                 f"{key.source} has shape {tuple(stored.shape)}, which does not fit its config"
             )
-        converted.update(zip(key.targets, parts, strict=True))
-    return converted
+        yield from zip(key.targets, shaped if several else [shaped], strict=True)

@@ -9,11 +9,21 @@ from hooked_tabular.loading.registry import BUNDLED, Source
 def fetch(source: Source) -> Path:
     """The local path of the weights, with any other file beside them; downloaded once."""
     if source.repo is None:
-        return BUNDLED / source.files[-1]
-    return [_download(source.repo, file) for file in source.files][-1]
+        return BUNDLED / source.weights
+    return [_download(source.repo, file, source.weights) for file in source.files][-1]
 
 
-def _download(repo: str, file: str) -> Path:
+def is_cached(source: Source) -> bool:
+    """Whether `fetch` would need no download. Asks no server."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repo = source.repo
+    return repo is None or all(
+        isinstance(try_to_load_from_cache(repo, f), str) for f in source.files
+    )
+
+
+def _download(repo: str, file: str, weights: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
@@ -24,6 +34,6 @@ def _download(repo: str, file: str) -> Path:
         reason = " ".join(str(cause or error).split())
         raise CheckpointError(
             f"Could not download {file} from the Hugging Face repository {repo}: {reason}\n"
-            f"If you have the file, pass its local path in place of the name: "
-            f'from_pretrained("/path/to/{file}"), or --model /path/to/{file}.'
+            "If you have a copy, pass its local path in place of the name: "
+            f'from_pretrained("/path/to/{weights}"), or --model on the command line.'
         ) from error

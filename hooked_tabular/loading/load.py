@@ -12,9 +12,9 @@ from hooked_tabular.config import TASKS, ModelConfig, Task
 from hooked_tabular.errors import CheckpointError, check_choice, nearest, some
 from hooked_tabular.families import FAMILIES
 from hooked_tabular.families.base import Checkpoint
-from hooked_tabular.families.keymap import Key, convert
+from hooked_tabular.families.keymap import Key, check_names, convert
 from hooked_tabular.loading import hub, read, saved
-from hooked_tabular.loading.registry import MODELS
+from hooked_tabular.loading.registry import MODELS, task_of
 from hooked_tabular.network import Network
 
 Model = TypeVar("Model", bound=Network)
@@ -27,30 +27,50 @@ def load(
     device: torch.device,
     dtype: torch.dtype,
 ) -> tuple[Model, Path]:
-    """The model, and the file that its weights came from."""
+    """The model, and the file that its weights came from.
+
+    A registered name wins over a folder of that name, which `./name` selects.
+    """
     check_choice("task", task, (*TASKS, None))
     check_choice("dtype", dtype, (torch.float32, torch.float64, torch.bfloat16, torch.float16))
-    path = locate(name_or_path)
+    if isinstance(name_or_path, str) and name_or_path in MODELS:
+        named = task_of(name_or_path)
+        if task not in (None, named):
+            raise CheckpointError(f"{name_or_path} is a model for {named}, not for {task}.")
+        path, task = hub.fetch(MODELS[name_or_path]), named
+    else:
+        path = _existing(name_or_path)
     try:
-        path = read.weights_file(path)
-        model, tensors = plan(model_class, read.read(path), task)
+        path = read.weights_file(path, task)
+        checkpoint = read.read(path)
+        model, keys = plan(model_class, checkpoint, task)
+        _fill(model, keys, checkpoint.tensors, device, dtype)
     except (CheckpointError, OSError) as error:
         raise CheckpointError(f"Cannot load {path}: {error}.") from None
+    return model.eval(), path
 
+
+def _fill(
+    model: Network,
+    keys: list[Key],
+    tensors: Mapping[str, Tensor],
+    device: torch.device,
+    dtype: torch.dtype,
+) -> None:
+    """Allocate the model, and copy the stored tensors in one at a time."""
     # Buffers are constants such as bucket borders, which half precision would spoil.
     for weight in model.parameters():
         weight.data = weight.data.to(dtype)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
-    memory.require(size, device, f"The model in {path}", "dtype=torch.bfloat16 would halve that.")
-    model.to_empty(device=device)
-    model.load_state_dict(tensors)
-    return model.eval(), path
+    memory.require(size, device, "This model", "dtype=torch.bfloat16 halves the size of float32.")
+    state = model.to_empty(device=device).state_dict()
+    for name, tensor in convert(keys, tensors, state):
+        state.pop(name).copy_(tensor.detach())
+    if state:
+        raise CheckpointError(f"nothing in it gives {some(state)}")
 
 
-def locate(name_or_path: str | Path) -> Path:
-    """A registered name wins over a folder of that name, which `./name` selects."""
-    if isinstance(name_or_path, str) and name_or_path in MODELS:
-        return hub.fetch(MODELS[name_or_path])
+def _existing(name_or_path: str | Path) -> Path:
     path = Path(name_or_path).expanduser()
     if not path.exists():
         raise CheckpointError(
@@ -62,11 +82,11 @@ def locate(name_or_path: str | Path) -> Path:
 
 def plan(
     model_class: type[Model], checkpoint: Checkpoint, task: Task | None
-) -> tuple[Model, Mapping[str, Tensor]]:
-    """An empty model that fits the checkpoint, and the checkpoint's tensors under its names."""
+) -> tuple[Model, list[Key]]:
+    """A model without storage that fits the checkpoint, and where each stored tensor goes."""
     ours = saved.is_ours(checkpoint.config)
     try:
-        cfg = saved.config_of(checkpoint.config) if ours else _published_config(checkpoint)
+        cfg = saved.config_of(checkpoint.config) if ours else _published_config(checkpoint, task)
         with torch.device("meta"):
             model = model_class(cfg)
     except CheckpointError:
@@ -75,16 +95,17 @@ def plan(
         raise CheckpointError(f"its config does not describe a model ({error!r})") from None
     if task not in (None, cfg.task):
         raise CheckpointError(f"it is a model for {cfg.task}, not for {task}")
-    state = model.state_dict()
-    keys = [Key(name, [name]) for name in state] if ours else model.family.keys(cfg, checkpoint)
-    return model, convert(keys, checkpoint.tensors, state)
+    names, stored = list(model.state_dict()), list(checkpoint.tensors)
+    keys = [Key(name, [name]) for name in names] if ours else model.family.keys(cfg, stored, names)
+    check_names(keys, stored)
+    return model, keys
 
 
-def _published_config(checkpoint: Checkpoint) -> ModelConfig:
+def _published_config(checkpoint: Checkpoint, task: Task | None) -> ModelConfig:
     for family in FAMILIES.values():
         if family.recognises(checkpoint):
-            return family.read_config(checkpoint)
+            return family.read_config(checkpoint, task)
     raise CheckpointError(
-        f"its layout is not that of a published {' or '.join(FAMILIES)} file. Its architecture "
+        f"its layout is not that of a published {', '.join(FAMILIES)} file. Its architecture "
         f"name is {checkpoint.architecture!r}, and its tensors are {some(checkpoint.tensors, 3)}"
     )

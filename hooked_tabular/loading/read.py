@@ -3,25 +3,53 @@
 import json
 import pickle
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from hooked_tabular.config import TASKS, Task
 from hooked_tabular.errors import CheckpointError, some
 from hooked_tabular.families.base import Checkpoint
 
 CONFIG_FILE = "config.json"
 
 
-def weights_file(path: Path) -> Path:
-    """The path itself, or the one checkpoint in a folder."""
+class _LazyTensors(Mapping[str, Tensor]):
+    """A safetensors file that is mapped anew for each tensor, so that what has been copied out of
+    it does not stay in memory."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        with safe_open(file, "pt") as stored:
+            self._names = dict.fromkeys(stored.keys())
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise KeyError(name)
+        with safe_open(self._file, "pt") as stored:
+            return stored.get_tensor(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def weights_file(path: Path, task: Task | None) -> Path:
+    """The path itself, or the one checkpoint in a folder or in its subfolder for the task."""
     if not path.is_dir():
         return path
+    if subfolders := [name for name in TASKS if (path / name).is_dir()]:
+        if task is None and len(subfolders) > 1:
+            raise CheckpointError(
+                'it holds both heads, so pass task="classification" or "regression"'
+            )
+        path /= task if task in subfolders else subfolders[0]
     files = sorted(f for suffix in ("safetensors", "ckpt") for f in path.glob(f"*.{suffix}"))
     if len(files) != 1:
         raise CheckpointError(
@@ -32,12 +60,11 @@ def weights_file(path: Path) -> Path:
 
 
 def read(file: Path) -> Checkpoint:
-    """Tensors are mapped from the file, not copied into memory."""
     with file.open("rb") as stream:
         start = stream.read(9)
     if start[8:] == b"{":
         try:
-            return Checkpoint(read_config(file.parent), load_file(file))
+            return Checkpoint(read_config(file.parent), _LazyTensors(file))
         except SafetensorError as error:
             raise CheckpointError(f"it is damaged or cut short ({error})") from None
     if start.startswith((b"PK", b"\x80")):

@@ -1,10 +1,14 @@
 """One interface to every publisher's module: our inputs in, our axis order out."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -61,3 +65,25 @@ class Reference(ABC):
 
                 hooks.enter_context(block.register_forward_hook(keep))
             return self.forward(inputs), outputs
+
+
+def import_alone(name: str) -> ModuleType:
+    """Import a module without running the `__init__` of the packages above it.
+
+    Those import whole frameworks, whose pins clash with ours. The empty packages that stand in for
+    them are removed again, so a later plain import is unaffected.
+    """
+    parts, before = name.split("."), set(sys.modules)
+    try:
+        for depth in range(1, len(parts)):
+            package = ".".join(parts[:depth])
+            if package not in sys.modules:
+                spec = find_spec(package)
+                if spec is None:
+                    raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+                sys.modules[package] = module_from_spec(spec)
+        return import_module(name)
+    finally:
+        for added in set(sys.modules) - before:
+            if added.split(".")[0] == parts[0]:
+                del sys.modules[added]

@@ -1,0 +1,75 @@
+"""Maps that some models apply to each head's queries or keys before their product."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from hooked_tabular.components.kernels import Heads
+from hooked_tabular.components.mlp import two_layers
+
+
+class HeadMap(nn.Module):
+    """Takes queries and keys, and returns them changed."""
+
+    def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
+        raise NotImplementedError
+
+
+class Rotary(HeadMap):
+    """RoPE over token positions. Queries must start at token 0, as CLS tokens do."""
+
+    frequencies: Float[Tensor, " pair"]
+
+    def __init__(self, d_head: int, interleaved: bool) -> None:
+        super().__init__()
+        self.pairing = "(pair two)" if interleaved else "(two pair)"
+        self.register_buffer("frequencies", torch.empty(d_head // 2))  # as stored, not as derived
+
+    def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
+        return self._rotate(q), self._rotate(k)
+
+    def _rotate(self, x: Heads) -> Heads:
+        angles = (torch.arange(x.shape[2], device=x.device)[:, None] * self.frequencies)[:, None]
+        cos, sin = angles.cos().to(x), angles.sin().to(x)
+        first, second = rearrange(x, f"... {self.pairing} -> two ... pair", two=2)
+        turned = [first * cos - second * sin, second * cos + first * sin]
+        return rearrange(turned, f"two ... pair -> ... {self.pairing}")
+
+
+class HeadNorm(HeadMap):
+    """RMSNorm on queries and on keys, with weights that all heads share."""
+
+    def __init__(self, d_head: int, eps: float) -> None:
+        super().__init__()
+        self.q, self.k = nn.RMSNorm(d_head, eps), nn.RMSNorm(d_head, eps)
+
+    def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
+        return self.q(q), self.k(k)
+
+
+class DimensionScale(HeadMap):
+    """A learned factor for each dimension of the queries, which is 1 when its weight is 0."""
+
+    def __init__(self, d_head: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(d_head))
+
+    def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
+        return q * (F.softplus(self.weight) / math.log(2)), k
+
+
+class LengthScale(HeadMap):
+    """Scales queries by a function of the number of key rows, and by a function of themselves."""
+
+    def __init__(self, n_heads: int, d_head: int, d_hidden: int = 64) -> None:
+        super().__init__()
+        self.base_mlp = two_layers(1, d_hidden, n_heads * d_head)
+        self.query_mlp = two_layers(d_head, d_hidden, d_head)
+
+    def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
+        base = self.base_mlp(q.new_full((1,), math.log(k.shape[1]))).view(q.shape[-2:])
+        return q * (base * (1 + self.query_mlp(q).tanh())), k

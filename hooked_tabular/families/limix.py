@@ -1,0 +1,313 @@
+"""LimiX-2M and LimiX-16M: one token per row and pair of columns. One file holds both heads."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from hooked_tabular.components.attention import FeatureAttention, SampleAttention, TestReads
+from hooked_tabular.components.block import Block
+from hooked_tabular.components.mlp import MLP, two_layers
+from hooked_tabular.components.norm import NormStyle
+from hooked_tabular.components.readouts import MeanOutput
+from hooked_tabular.components.sublayer import Style, Sublayer
+from hooked_tabular.components.unembed import Unembed
+from hooked_tabular.config import ModelConfig, Task
+from hooked_tabular.data import scaling
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.errors import CheckpointError
+from hooked_tabular.families import cells
+from hooked_tabular.families.base import Checkpoint, Embed, Family, Groups
+from hooked_tabular.families.fields import Fields
+from hooked_tabular.families.grid import GridEmbed
+from hooked_tabular.families.keymap import TRANSPOSE, Key, dense, fused_heads, same_modules, under
+from hooked_tabular.layout import Resid
+
+PAIR = 2
+CLASSIFIER_TEMPERATURE = 0.9
+STD_FLOOR = 1e-20
+MAX_EXPONENT = 9
+NORM = NormStyle()
+
+# Each sublayer in running order, with its stored name.
+ORDERS = {
+    "smf": {
+        "sample_attn": "sequence_attentions.0",
+        "mlp": "mlp.0",
+        "feature_attn": "feature_attentions.0",
+    },
+    "fmfmsm": {
+        "feature_attn": "feature_attentions.0",
+        "mlp": "mlp.0",
+        "feature_attn2": "feature_attentions.1",
+        "mlp2": "mlp.1",
+        "sample_attn": "sequence_attentions.0",
+        "mlp3": "mlp.2",
+    },
+}
+
+
+@dataclass(kw_only=True)
+class LimiXConfig(ModelConfig):
+    family = "limix"
+
+    order: str
+    pre_norm: bool
+    test_reads: TestReads
+    column_codes: bool
+    clips_outliers: bool
+    n_kernels: int | None
+    """None: each number goes through an MLP. Otherwise through this many Gaussians."""
+    d_digit: int | None
+
+
+class ScientificEmbed(nn.Module):
+    """Embeds a number by Gaussians over its mantissa, gated by its sign and exponent.
+
+    It jumps at zero and at every power of ten. Its parts keep their stored names.
+    """
+
+    sigma: Float[Tensor, ""]
+
+    def __init__(self, d_model: int, n_kernels: int, d_digit: int) -> None:
+        super().__init__()
+        self.register_buffer("sigma", torch.empty(()))
+        self.sign_embedding = nn.Embedding(2, d_digit)
+        self.exp_sign_embedding = nn.Embedding(2, d_digit)
+        self.exp_digit_embedding = nn.Embedding(MAX_EXPONENT + 1, d_digit)
+        self.gate_mlp = two_layers(3 * d_digit, 4 * d_digit, 2 * n_kernels)
+        self.norm = nn.LayerNorm(n_kernels)
+        self.out_layer = nn.Linear(n_kernels, d_model)
+
+    def forward(self, x: Float[Tensor, "*cell 1"]) -> Float[Tensor, "*cell d_model"]:
+        size = x.double().abs()
+        exponent = size.detach().masked_fill(size == 0, 1).log10().floor()
+        exponent = exponent.clamp(-MAX_EXPONENT, MAX_EXPONENT)
+        centres = torch.linspace(
+            0, 10, self.out_layer.in_features, dtype=size.dtype, device=x.device
+        )
+        bumps = (-(size / 10**exponent - centres).square() / (2 * self.sigma.square())).exp()
+        gate, shift = self._gates()
+        case = (x < 0).long()[..., 0], (exponent + MAX_EXPONENT).long()[..., 0]
+        return self.out_layer(self.norm(bumps.to(gate) * gate[case] + shift[case]))
+
+    def _gates(
+        self,
+    ) -> tuple[Float[Tensor, "sign exponent kernel"], Float[Tensor, "sign exponent kernel"]]:
+        """There are only 38 signs and exponents, so their gates are computed once, not per cell."""
+        device = self.sigma.device
+        exponents = torch.arange(-MAX_EXPONENT, MAX_EXPONENT + 1, device=device)
+        sign, exponent = torch.meshgrid(torch.arange(2, device=device), exponents, indexing="ij")
+        parts = (
+            self.sign_embedding(sign),
+            self.exp_sign_embedding((exponent < 0).long()),
+            self.exp_digit_embedding(exponent.abs()),
+        )
+        gate, shift = self.gate_mlp(torch.cat(parts, dim=-1)).chunk(2, dim=-1)
+        return gate.sigmoid(), shift.tanh()
+
+
+def _normed(d_in: int, d_out: int) -> tuple[nn.Module, nn.Module]:
+    return nn.Linear(d_in, d_out), nn.LayerNorm(d_out)
+
+
+class LimiXEmbed(GridEmbed):
+    def __init__(self, cfg: LimiXConfig) -> None:
+        super().__init__(cfg, cfg.column_codes)
+        d_model, half, self.clips_outliers = cfg.d_model, cfg.d_model // 2, cfg.clips_outliers
+        self.number: nn.Module
+        if cfg.n_kernels and cfg.d_digit:
+            self.number = ScientificEmbed(d_model, cfg.n_kernels, cfg.d_digit)
+        else:
+            self.number = nn.Sequential(
+                *_normed(1, half), nn.ReLU(), *_normed(half, d_model), nn.ReLU()
+            )
+        self.missing = nn.Parameter(torch.empty(d_model))
+        self.fuse = nn.Sequential(
+            *_normed(PAIR * d_model, d_model), nn.ReLU(), *_normed(d_model, d_model)
+        )
+        if cfg.column_codes:
+            self.position = nn.Linear(d_model // 4, d_model)
+        if cfg.task == "classification":
+            self.label = nn.Linear(cfg.d_out, d_model, bias=False)
+            self.unknown_label = nn.Parameter(torch.empty(1, d_model))
+        else:
+            self.label = nn.Linear(2, d_model)
+
+    def group(self, columns: Sequence[Hashable]) -> Groups:
+        return cells.adjacent_names(columns, PAIR)
+
+    def embed_features(self, inputs: Inputs) -> Resid:
+        cells.refuse(inputs.x.isinf(), "infinite cells")
+        n_context = inputs.n_context
+        # In float32 and in upstream's order: the embedding of a cell at the mean turns on rounding.
+        slots = cells.adjacent_slots(inputs.x.float(), PAIR)
+        x = cells.impute(slots, n_context)
+        if self.clips_outliers:
+            flat = x.flatten(2)
+            x = scaling.soft_clip(flat[:, :n_context], sigmas=4.0)(flat).view_as(x)
+        centred, variance = cells.centre(x, n_context)
+        x = centred / (cells.deviation(variance, float(n_context == 1)) + STD_FLOOR)
+        x = x.clamp(-cells.CELL_LIMIT, cells.CELL_LIMIT)
+        x = (x * cells.group_gain(x))[..., None]
+        numbers = self.number(x if isinstance(self.number, ScientificEmbed) else x.to(self.missing))
+        return self.fuse(torch.where(slots.isnan()[..., None], self.missing, numbers).flatten(-2))
+
+    def embed_labels(self, inputs: Inputs) -> Float[Tensor, "batch row d_model"]:
+        if self.cfg.task == "classification":
+            context = self.label(cells.context_labels(inputs, self.cfg).to(self.missing))
+            labels = cells.with_test_rows(context, self.unknown_label, inputs.n_test)
+        else:
+            flagged = cells.flagged_labels(inputs.y_context.float(), inputs.n_test)
+            labels = self.label(flagged.to(self.missing))
+        return labels.half().to(labels.dtype)  # upstream rounds these even in a float32 run
+
+    def draw_codes(
+        self, n_tokens: int, generator: torch.Generator
+    ) -> Float[Tensor, "token d_code"]:
+        """Upstream draws a normal matrix, then replaces it with an orthogonal one."""
+        return nn.init.orthogonal_(super().draw_codes(n_tokens, generator), generator=generator)
+
+
+class LimiX(Family[LimiXConfig]):
+    config_class = LimiXConfig
+
+    def embed(self, cfg: LimiXConfig) -> Embed:
+        return LimiXEmbed(cfg)
+
+    def block(self, cfg: LimiXConfig) -> Block:
+        style = (
+            Style(cfg.d_model, pre_norm=NORM)
+            if cfg.pre_norm
+            else Style(cfg.d_model, post_norm=NORM)
+        )
+        makers: dict[str, Callable[[], Sublayer]] = {
+            "sample_attn": lambda: SampleAttention(style, cfg.n_heads, test_reads=cfg.test_reads),
+            "feature_attn": lambda: FeatureAttention(style, cfg.n_heads),
+            "mlp": lambda: MLP(style, cfg.d_mlp),
+        }
+        return Block(
+            cfg.d_model, **{name: makers[name.rstrip("23")]() for name in ORDERS[cfg.order]}
+        )
+
+    def unembed(self, cfg: LimiXConfig) -> Unembed:
+        if cfg.task == "classification":
+            decoder = two_layers(cfg.d_model, cfg.d_mlp, cfg.d_out)
+        else:
+            decoder = nn.Sequential(
+                *_normed(cfg.d_model, cfg.d_mlp), nn.GELU(), nn.Linear(cfg.d_mlp, 1)
+            )
+        return Unembed(cfg, decoder, MeanOutput(), NORM if cfg.pre_norm else None)
+
+    def recipe(self, cfg: LimiXConfig) -> scaling.Recipe:
+        steps = (
+            scaling.infinite_as_missing,
+            scaling.neutralise_single_values,
+            scaling.remove_large_offsets,
+        )
+        return scaling.Recipe(steps, scaling.standardise, reads_gaps=True)
+
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        return "encoder_x.0.mask_embedding" in checkpoint.tensors
+
+    def read_config(self, checkpoint: Checkpoint, task: Task | None) -> LimiXConfig:
+        """A switch that is absent has the value that upstream's loader gives it: the 16M's."""
+        if task is None:
+            raise CheckpointError(
+                'it holds both heads, so pass task="classification" or "regression"'
+            )
+        fields, classify = Fields(checkpoint.config), task == "classification"
+        d_model, n_heads = fields.take("embed_dim"), fields.take("nhead")
+        n_classes = fields.section("decoder_config").take("num_classes")
+        fields.section("encoder_config_y").fix(
+            num_inputs=1,
+            embedding_size=d_model,
+            nan_handling_y_encoder=True,
+            max_num_classes=n_classes,
+        )
+        preprocessing = fields.section("preprocess_config_x")
+        preprocessing.fix(
+            num_features=PAIR,
+            normalize_on_train_only=True,
+            normalize_x=True,
+            normalize_by_used_features=True,
+        )
+        preprocessing.ignore("nan_handling_enabled")  # it pads flags that nothing reads
+        isolated = fields.take("seq_attn_isolated", False)
+        first_head = fields.take("cross_share_all_kv_heads", True)
+        if isolated and first_head:
+            raise CheckpointError(
+                "seq_attn_isolated with cross_share_all_kv_heads is not implemented"
+            )
+        codes = fields.choose("feature_positional_embedding_type", "subortho", "none", None)
+        n_kernels, d_digit = _read_number_embedding(fields.section("encoder_config_x"), d_model)
+        cfg = LimiXConfig(
+            task=task,
+            n_layers=fields.take("nlayers"),
+            d_model=d_model,
+            n_heads=n_heads,
+            d_head=d_model // n_heads,
+            d_mlp=fields.take("hid_dim"),
+            d_out=n_classes if classify else 1,
+            temperature=CLASSIFIER_TEMPERATURE if classify else 1.0,
+            order=fields.choose("layer_arch", "fmfmsm", "smf"),
+            pre_norm=fields.take("pre_norm", True),
+            test_reads="own weights" if isolated else "first head" if first_head else "same",
+            column_codes=codes == "subortho",
+            clips_outliers=preprocessing.take("remove_outliers"),
+            n_kernels=n_kernels,
+            d_digit=d_digit,
+        )
+        fields.fix(features_per_group=PAIR, activation="gelu", layer_norm_eps=NORM.eps)
+        fields.fix(self_share_all_kv_heads=False, seq_attn_serial=False, mlp_use_residual=False)
+        fields.ignore("dropout", "recompute_attn", "mask_prediction", "device", "dtype")
+        fields.finish()
+        return cfg
+
+    def keys(self, cfg: LimiXConfig, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:
+        head, other = ("cls", "reg") if cfg.task == "classification" else ("reg", "cls")
+        keys = [
+            Key(name, []) for name in stored if name.startswith((f"{other}_y_", "feature_decoder."))
+        ]
+        keys.append(Key("encoder_x.0.mask_embedding", ["embed.missing"]))
+        modules = {
+            "encoder_x.0.numeric_mlp": "embed.number",
+            "encoder_x.0.fusion_network": "embed.fuse",
+            "feature_positional_embedding": "embed.position",
+            f"{head}_y_decoder": "unembed.decoder",
+        }
+        if head == "cls":
+            keys.append(
+                Key("cls_y_encoder.2.y_embedding.weight", ["embed.label.weight"], TRANSPOSE)
+            )
+            keys.append(Key("cls_y_encoder.2.y_mask.weight", ["embed.unknown_label"]))
+        else:
+            modules["reg_y_encoder.1.layer"] = "embed.label"
+        sublayers = ORDERS[cfg.order]
+        if cfg.test_reads == "own weights":
+            sublayers = sublayers | {"sample_attn.test": "sequence_attentions.1"}
+        for i in range(cfg.n_layers):
+            for name, source in sublayers.items():
+                within = MLP_KEYS if name.startswith("mlp") else ATTENTION_KEYS
+                keys += under(
+                    f"transformer_encoder.layers.{i}.{source}.", f"blocks.{i}.{name}.", within
+                )
+        return keys + same_modules(modules, ours)
+
+
+MLP_KEYS = (*dense("mlp.0", "W_in"), *dense("mlp.2", "W_out"))
+ATTENTION_KEYS = fused_heads("qkv_proj_weight", "out_proj_weight")
+
+
+def _read_number_embedding(fields: Fields, d_model: int) -> tuple[int | None, int | None]:
+    fields.fix(num_features=PAIR, embedding_size=d_model, mask_embedding_size=d_model)
+    fields.fix(encoder_use_bias=True, in_keys=["data"])
+    if fields.choose("numeric_embed_type", "linear", "RBF") == "linear":
+        fields.ignore("RBF_config")
+        return None, None
+    kernels = fields.section("RBF_config")
+    kernels.fix(use_random_kernels=False, use_original_features=False)
+    kernels.ignore("sigma", "use_learn_sigma", "use_learn_embeddings")  # the values are stored
+    return kernels.take("n_kernels"), kernels.take("token_embed_dim")

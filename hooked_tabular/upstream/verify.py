@@ -1,0 +1,102 @@
+"""Comparing a model with its publisher's code, on the same checkpoint and table."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import numpy as np
+import torch
+
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.table import Table
+from hooked_tabular.errors import CheckpointError, InputError, MissingPackageError
+from hooked_tabular.loading import read, saved
+from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.upstream.limix import LimiXReference
+from hooked_tabular.upstream.mitra import MitraReference
+from hooked_tabular.upstream.reference import Reference
+from hooked_tabular.upstream.tabfm import TabFMReference
+from hooked_tabular.upstream.tabicl import TabICLReference
+from hooked_tabular.upstream.tabpfn import TabPFNReference
+
+TOLERANCE = 1e-4
+OUTPUT = "output"
+
+REFERENCES: dict[str, type[Reference]] = {
+    "tabpfn-v2": TabPFNReference,
+    "limix": LimiXReference,
+    "mitra": MitraReference,
+    "tabicl": TabICLReference,
+    "tabfm": TabFMReference,
+}
+
+
+@dataclass(frozen=True)
+class Verification:
+    against: str
+    """The publisher's package and its version."""
+    errors: dict[str, float]
+    """The largest absolute difference in each block's output, and in the head's."""
+    sizes: dict[str, float]
+    """The largest absolute value in each, as the publisher's code computes it."""
+
+    @property
+    def passed(self) -> bool:
+        return all(error <= TOLERANCE for error in self.errors.values())
+
+
+def reference_for(model: HookedTabularTransformer) -> Reference:
+    """The model's checkpoint in its publisher's module."""
+    if model.checkpoint is None or saved.is_ours(read.read(model.checkpoint).config):
+        raise CheckpointError(
+            "Verifying needs a checkpoint in its publisher's layout. The bundled models and "
+            "save_pretrained folders are in our own, which the publisher's code cannot read."
+        )
+    reference = REFERENCES[model.cfg.family]
+    try:
+        return reference(model.checkpoint, model.cfg)
+    except ImportError as error:
+        raise MissingPackageError(
+            f"The publisher's code cannot be imported ({error}). Install it with:\n"
+            f"    {reference.install}"
+        ) from None
+
+
+def verify(model: HookedTabularTransformer, table: Table | Inputs | None = None) -> Verification:
+    """Run both on a table: by default a seeded one with numbers, categories and missing cells."""
+    if model.dtype != torch.float32:
+        raise InputError(f"Parity is defined in float32, and the model is in {model.dtype}.")
+    reference = reference_for(model)
+    inputs = model.encode(_sample_table(model) if table is None else table)
+    errors, sizes = compare(model, reference, inputs)
+    return Verification(f"{reference.package} {version(reference.package)}", errors, sizes)
+
+
+def compare(
+    model: HookedTabularTransformer, reference: Reference, inputs: Inputs
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The largest error and the largest value, for each block and for the output."""
+    expected, blocks = reference.run(inputs.to("cpu"))
+    names = [name for name in model.hook_dict if name.endswith(".hook_resid_post")]
+    _, cache = model.run_with_cache(inputs, [*names, "unembed.hook_out"], device="cpu")
+    pairs = {}
+    for name in names:
+        block = name.rpartition(".")[0]
+        # Of its last row block, a publisher may compute only the leading CLS tokens.
+        pairs[block] = cache[name][:, :, : blocks[block].shape[2]], blocks[block]
+    # The head's whole output, and what a run with all its shortcuts returns.
+    plain = model(inputs).cpu()
+    ours = torch.cat([cache["unembed.hook_out"], plain], dim=-1)
+    pairs[OUTPUT] = ours, torch.cat([expected, expected[..., : plain.shape[-1]]], dim=-1)
+    errors = {name: (a - b).abs().max().item() for name, (a, b) in pairs.items()}
+    return errors, {name: theirs.abs().max().item() for name, (_, theirs) in pairs.items()}
+
+
+def _sample_table(model: HookedTabularTransformer) -> Table:
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(120, 7))
+    y = x[:, 0] * x[:, 1] + x[:, 2] + 0.3 * rng.normal(size=len(x))
+    if model.cfg.task == "classification":
+        y = np.digitize(y, [-0.5, 0.5]).astype(float)
+    x[:, 3] = np.digitize(x[:, 3], [-1, 0, 1])
+    x[:, 4:][rng.random((len(x), 3)) < 0.05] = np.nan
+    return Table(x[:90], y[:90], x[90:], y[90:], categorical=[3])
