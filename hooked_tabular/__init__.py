@@ -23,7 +23,18 @@ _HOMES = {
     "Layout": "layout",
     "Table": "data.table",
 }
-_MODULES = ("ablations", "effects", "errors", "metrics", "plots")
+_MODULES = (
+    "ablations",
+    "attention",
+    "attribution",
+    "corruptions",
+    "effects",
+    "errors",
+    "interventions",
+    "metrics",
+    "patching",
+    "plots",
+)
 
 
 def __getattr__(name: str) -> Any:

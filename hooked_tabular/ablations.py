@@ -18,7 +18,7 @@ from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError
 from hooked_tabular.layout import Layout
 
-Vectors = Float[Tensor, "batch row token width"]
+Vectors = Float[Tensor, "batch row token *width"]
 
 
 class Ablation(ABC):
@@ -53,10 +53,7 @@ class Mean(Ablation):
     def replacement(
         self, source: Vectors, source_layout: Layout, layout: Layout, draw: Sequence[int]
     ) -> Vectors:
-        out = torch.empty_like(source)
-        for rows in layout.row_roles.values():
-            out[:, rows] = source[:, rows].mean(dim=1, keepdim=True)
-        return out
+        return role_means(source, layout)
 
 
 class Resample(Ablation):
@@ -71,17 +68,28 @@ class Resample(Ablation):
     def replacement(
         self, source: Vectors, source_layout: Layout, layout: Layout, draw: Sequence[int]
     ) -> Vectors:
-        rng = np.random.default_rng([self.seed, len(draw), *draw])
-        positions = np.arange(source.shape[:3].numel()).reshape(source.shape[:3])
-        chosen = np.empty((layout.n_batch, layout.n_rows, layout.n_tokens), dtype=np.int64)
-        for row_role, token_role in product(layout.row_roles, layout.token_roles):
-            pool = positions[
-                :, source_layout.row_roles[row_role], source_layout.token_roles[token_role]
-            ]
-            slots = chosen[:, layout.row_roles[row_role], layout.token_roles[token_role]]
-            slots[:] = rng.choice(pool.ravel(), slots.shape)
-        index = torch.from_numpy(chosen).to(source.device)
-        return source.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)
+        return draw_by_role(source, source_layout, layout, [self.seed, len(draw), *draw])
 
     def __repr__(self) -> str:
         return f"Resample({len(self.donors)} donors, seed={self.seed})"
+
+
+def role_means(x: Vectors, layout: Layout) -> Vectors:
+    parts = (x[:, rows] for rows in layout.row_roles.values())
+    return torch.cat([part.mean(dim=1, keepdim=True).expand_as(part) for part in parts], dim=1)
+
+
+def draw_by_role(
+    source: Vectors, source_layout: Layout, layout: Layout, seeds: Sequence[int]
+) -> Vectors:
+    rng = np.random.default_rng(list(seeds))
+    positions = np.arange(source.shape[:3].numel()).reshape(source.shape[:3])
+    chosen = np.empty((layout.n_batch, layout.n_rows, layout.n_tokens), dtype=np.int64)
+    for row_role, token_role in product(layout.row_roles, layout.token_roles):
+        pool = positions[
+            :, source_layout.row_roles[row_role], source_layout.token_roles[token_role]
+        ]
+        slots = chosen[:, layout.row_roles[row_role], layout.token_roles[token_role]]
+        slots[:] = rng.choice(pool.ravel(), slots.shape)
+    index = torch.from_numpy(chosen).to(source.device)
+    return source.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)

@@ -49,6 +49,7 @@ def self_repair(
     n_test: Annotated[
         int | None, typer.Option(min=1, help="Most test rows.", show_default="500")
     ] = None,
+    unit: Annotated[str, typer.Option(help="What to ablate: layer, sublayer or head.")] = "layer",
     donors: Annotated[int, typer.Option(min=1, help="Most donor tables for each table.")] = 8,
     threshold: Annotated[float, typer.Option(help="The smallest effect that counts.")] = 0.1,
     seed: Seed = 0,
@@ -61,7 +62,7 @@ def self_repair(
 
     if not files and (target or categorical):
         raise typer.BadParameter("--target and --categorical describe files, and none was given.")
-    settings = study.Settings(donors, seed, threshold)
+    settings = study.Settings(donors, seed, threshold, unit=unit)  # type: ignore[arg-type]
     tables = {
         name: Table.from_file(path, target, n_context, n_test, seed, categorical=categorical or ())
         for name, path in name_files(files or []).items()

@@ -6,10 +6,10 @@ from itertools import product
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from hooked_tabular import memory, metrics
 from hooked_tabular.ablations import Ablation, Zero
@@ -19,17 +19,22 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.hooks import HookPoint
-from hooked_tabular.layout import WHOLE, Layout, Resid
+from hooked_tabular.layout import Layout, Resid
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.runs import SteppedRun, Values, recording
+from hooked_tabular.runs import (
+    SteppedRun,
+    Values,
+    frozen_crop,
+    progress_bar,
+    recording,
+    sublayer_outputs,
+)
 
 Unit = Literal["layer", "sublayer", "head"]
 Kind = Literal["te", "de", "ie"]
 Freeze = Literal["sublayers", "layers"]
-Reduce = Literal["median", "mean", "balanced"] | None
 
 UNITS = ("layer", "sublayer", "head")
-REDUCERS = ("median", "mean", "balanced", None)
 
 
 @torch.no_grad()
@@ -39,7 +44,7 @@ def causal_effects(
     ablation: Ablation | None = None,
     unit: Unit = "layer",
     metric: metrics.Metric | None = None,
-    reduce: Reduce = "median",
+    reduce: metrics.Reduce = "median",
     kinds: Kind | Sequence[Kind] = ("te", "de"),
     freeze: Freeze | Sequence[Freeze] = "sublayers",
     layers: Iterable[int] | None = None,
@@ -52,7 +57,7 @@ def causal_effects(
         unit: A layer's write, a sublayer's output, or one head's `z`.
         metric: One score per test row; see `metrics`. By default the logit margin, or the
             negative squared error.
-        reduce: How each run's scores are combined over rows; see `reduce_rows`.
+        reduce: How each run's scores are combined over rows; see `metrics.reduce_scores`.
         kinds: "te", everything after the ablation reacts. "de", every later sublayer outputs its
             clean value. "ie", the unit is clean, and later sublayers output what they did in the
             "te" run. All share one draw.
@@ -72,6 +77,8 @@ def causal_effects(
     if len(inputs.x) != 1:
         raise InputError(f"causal_effects takes one table, not a batch of {len(inputs.x)}.")
     score = metrics.scorer(model, inputs, metric)
+    if reduce == "balanced" and model.cfg.task == "regression":
+        raise InputError('reduce="balanced" needs classes, and the model is a regressor.')
     donor_inputs = [model.encode(donor) for donor in ablation.donors]
     chosen = range(model.cfg.n_layers) if layers is None else layers
     coords = {"layer": sorted({model.check_layer(layer) for layer in chosen})}
@@ -85,15 +92,13 @@ def causal_effects(
     donors = [SteppedRun(model, donor) for donor in donor_inputs]
     shape = (*map(len, coords.values()), max(len(donors), 1))
     scores = {key: np.empty((*shape, inputs.n_test)) for key in paths.keys}
-    with tqdm(total=int(np.prod(shape)), desc="ablations", disable=not progress, delay=2) as bar:
+    with progress_bar(int(np.prod(shape)), "ablations", progress) as bar:
         for i, layer in enumerate(coords["layer"]):
             sites = _sites(model.blocks[layer], unit)
             read = {site.reads for site in sites}
-            run.run_through(layer - 1, ())
-            resid = run.resid
-            clean = run.run_through(layer, read.union(*(site.before for site in sites)))
+            resid, clean = run.step(layer, read.union(*(site.before for site in sites)))
             for d, source in enumerate(donors or [run]):
-                values = source.run_through(layer, read) if donors else clean
+                values = source.step(layer, read)[1] if donors else clean
                 for site in sites:
                     vectors = site.vectors(values)
                     draw = (d, layer, *site.index)
@@ -113,24 +118,20 @@ def causal_effects(
     return reduce_rows(result, reduce)
 
 
-def reduce_rows(result: xr.Dataset, reduce: Reduce) -> xr.Dataset:
+def reduce_rows(result: xr.Dataset, reduce: metrics.Reduce) -> xr.Dataset:
     """Turn effects per row into differences of reduced scores: the clean run's minus the other's.
 
-    "median" is NumPy's. It follows the majority class, so "balanced" takes the median within each
-    true class and then the mean over classes.
+    The reducers are those of `metrics.reduce_scores`.
     """
-    check_choice("reduce", reduce, REDUCERS)
-    if reduce == "balanced" and "label" not in result.coords:
-        raise InputError('reduce="balanced" needs classes, and the model is a regressor.')
+    classes = None
+    if "label" in result.coords:
+        classes = torch.from_numpy(pd.factorize(result["label"].to_numpy())[0])
+
+    def over_rows(scores: np.ndarray) -> np.ndarray:
+        return metrics.reduce_scores(torch.tensor(scores), reduce, classes).numpy()
 
     def combine(scores: xr.DataArray) -> xr.DataArray:
-        if reduce == "balanced":
-            classes = result["label"].to_numpy()
-            medians = [
-                scores.isel(row=classes == c).median("row", skipna=False) for c in set(classes)
-            ]
-            return xr.concat(medians, "class").mean("class", skipna=False)
-        return getattr(scores, reduce)("row", skipna=False) if reduce else scores
+        return xr.apply_ufunc(over_rows, scores, input_core_dims=[["row"]]) if reduce else scores
 
     clean = result["clean"]
     reduced = xr.Dataset({"clean": combine(clean)}, attrs=result.attrs)
@@ -205,12 +206,11 @@ class _Paths:
         frozen_kinds = [kind for kind in kinds if kind != "te"]
         self.keys = [("te", "")] * ("te" in kinds) + list(product(frozen_kinds, freezes))
         points = {
-            "sublayers": [s.hook_out for b in model.blocks for s in b.sublayers.values()],
+            "sublayers": sublayer_outputs(model),
             "layers": [block.hook_write for block in model.blocks],
         }
         self.freezable = {freeze: points[freeze] for freeze in freezes if frozen_kinds}
-        # A frozen path matters only where the head reads, unless a user's hook must see it whole.
-        self.crop = WHOLE if model.hooked else model.unembed.needs(layout)
+        self.crop = frozen_crop(model, layout)
         wanted = [point for group in self.freezable.values() for point in group]
         with recording(wanted, self.crop) as self.clean:
             self.clean_scores = self._run(resid, 0, {})
@@ -251,11 +251,7 @@ def _label(
     dims = (*coords, "row")
     result = xr.Dataset({"clean": ("row", clean)}, coords | {"row": inputs.ids[inputs.n_context :]})
     if has_classes and inputs.y_test is not None:
-        labels = inputs.y_test[0].cpu().numpy()
-        result.coords["label"] = (
-            "row",
-            inputs.encoding.to_labels(labels) if inputs.encoding else labels,
-        )
+        result.coords["label"] = "row", inputs.original_labels(inputs.y_test[0])
     for kind in dict.fromkeys(kind for kind, _ in scores):
         drops = {freeze: clean - rows for (k, freeze), rows in scores.items() if k == kind}
         if kind == "te":
@@ -276,7 +272,7 @@ def _check_arguments(
     if not isinstance(ablation, Ablation):
         raise InputError(f"ablation must be Zero(), Mean() or Resample(donors), not {ablation!r}.")
     check_choice("unit", unit, UNITS)
-    check_choice("reduce", reduce, REDUCERS)
+    check_choice("reduce", reduce, metrics.REDUCERS)
     for kind in kinds or [""]:
         check_choice("Each of kinds", kind, ("te", "de", "ie"))
     for freeze in freezes or [""]:
@@ -291,7 +287,7 @@ def _require_memory(model: HookedTabularTransformer, tables: list[Inputs]) -> No
     """One stream for each table, a few more in flight, and with user hooks every frozen output."""
     stream = model.unembed.hook_in
     sizes = [memory.whole_bytes(stream, model.layouts(t)["blocks"], model.dtype) for t in tables]
-    frozen = sum(len(block.sublayers) for block in model.blocks) if model.hooked else 0
+    frozen = len(sublayer_outputs(model)) if model.hooked else 0
     memory.require(
         sum(sizes) + memory.COPIES_IN_FLIGHT * max(sizes) + frozen * sizes[0],
         model.device,

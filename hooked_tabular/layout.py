@@ -16,7 +16,7 @@ from hooked_tabular.errors import InputError, check_choice, nearest
 Resid = Float[Tensor, "batch row token d_model"]
 Indices = int | slice | Sequence[int] | np.ndarray | Tensor
 Rows = Literal["context", "test"] | Indices | None
-Tokens = Literal["features", "label"] | Indices | None
+Tokens = Literal["features", "label", "cls"] | Indices | None
 
 ALL = slice(None)
 
@@ -151,16 +151,17 @@ class Layout:
 
     def row_indices(self, rows: Rows) -> Int[Tensor, " selected"]:
         """The positions that a role or an index picks on the row axis."""
-        return _positions("rows", rows, self.row_roles, self.n_rows)
+        return positions("rows", rows, self.row_roles, self.n_rows)
 
     def token_indices(self, tokens: Tokens) -> Int[Tensor, " selected"]:
         """The positions that a role or an index picks on the token axis."""
-        return _positions("tokens", tokens, self.token_roles, self.n_tokens)
+        return positions("tokens", tokens, self.token_roles, self.n_tokens)
 
 
-def _positions(
+def positions(
     argument: str, choice: str | Indices | None, roles: dict[str, slice], size: int
 ) -> Int[Tensor, " selected"]:
+    """The positions that a role or an index picks on an axis of this size; never none."""
     if isinstance(choice, str):
         check_choice(argument, choice, roles)
         choice = roles[choice]

@@ -6,6 +6,7 @@ targets. No temperature is applied.
 """
 
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from jaxtyping import Float, Int
@@ -13,11 +14,13 @@ from torch import Tensor
 
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.errors import InputError
+from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
 
 Scores = Float[Tensor, "batch test_row"]
 Classes = Int[Tensor, "batch test_row"]
+Reduce = Literal["median", "mean", "balanced"] | None
+REDUCERS = ("median", "mean", "balanced", None)
 Metric = Callable[[Tensor, Tensor], Scores]
 
 
@@ -74,3 +77,22 @@ def scorer(
         return scores
 
     return score
+
+
+def reduce_scores(
+    scores: Float[Tensor, "*run test_row"], reduce: Reduce, classes: Int[Tensor, " test_row"] | None
+) -> Tensor:
+    """Combine scores over test rows; None keeps them.
+
+    "median" is NumPy's. It follows the majority class, so "balanced" takes the median within each
+    true class and then the mean over classes.
+    """
+    check_choice("reduce", reduce, REDUCERS)
+    if reduce == "balanced":
+        if classes is None:
+            raise InputError('reduce="balanced" needs classes, and the model is a regressor.')
+        medians = [scores[..., classes == c].quantile(0.5, dim=-1) for c in classes.unique()]
+        return torch.stack(medians).mean(dim=0)
+    if reduce == "median":
+        return scores.quantile(0.5, dim=-1)
+    return scores if reduce is None else scores.mean(dim=-1)

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from hooked_tabular import memory, names
-from hooked_tabular.cache import ActivationCache, ReplayingCache, Unit, View
+from hooked_tabular.cache import ActivationCache, ReplayingCache, View
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.config import Task
 from hooked_tabular.data.inputs import Inputs
@@ -160,12 +160,10 @@ class HookedTabularTransformer(Network):
         view = View(rows, tokens, device, dtype, remove_batch_dim)
         cache: ActivationCache
         if names_filter is None:
-            units = [Unit(b, b.hook_resid_pre) for s in self.stages for b in self.blocks_of(s)]
-            units.append(Unit(self.unembed, self.blocks[-1].hook_resid_post))
-            cache = ReplayingCache(self.points, units, self.layouts(inputs), view, incl_bwd)
+            cache = ReplayingCache(self, self.layouts(inputs), view, incl_bwd)
         else:
             chosen = names.select(names_filter, self.points)
-            cache = ActivationCache(self.points, chosen, self.layouts(inputs), view, incl_bwd)
+            cache = ActivationCache(self, chosen, self.layouts(inputs), view, incl_bwd)
         memory.require(
             cache.storage_bytes(self.dtype),
             torch.device(device or self.device),
@@ -206,8 +204,8 @@ class HookedTabularTransformer(Network):
         if self.cfg.task == "regression":
             return _unbatch(decoded.cpu().numpy(), inputs)
         winners = zip(inputs.classes, decoded.argmax(dim=-1), strict=True)
-        labels = torch.stack([classes[best] for classes, best in winners]).cpu().numpy()
-        return _unbatch(inputs.encoding.to_labels(labels) if inputs.encoding else labels, inputs)
+        labels = torch.stack([classes[best] for classes, best in winners])
+        return _unbatch(inputs.original_labels(labels), inputs)
 
 
 def _unbatch(values: np.ndarray, inputs: Inputs) -> np.ndarray:

@@ -19,6 +19,10 @@ from hooked_tabular.families import FAMILIES
 from hooked_tabular.hooks import HookedModule
 from hooked_tabular.layout import Crop, Layout, Resid
 
+SAVED_FOR_BACKWARD = tuple(
+    f"hook_{name}" for name in ("in", "resid", "q", "k", "v", "z", "pre", "post")
+)
+
 
 class Network(HookedModule):
     """The modules of a family, with their hook points named."""
@@ -96,8 +100,8 @@ class Network(HookedModule):
         """The stream that enters `blocks.0`, after any earlier stages, and its layout."""
         inputs = self.encode(inputs)
         layouts = self.layouts(inputs)
-        self._require_memory(layouts)
         with self.autograd(grad, inputs.x):
+            self._require_memory(layouts)
             resid = self.embed(inputs, layouts[self.stages[0]])
             for layout, following in pairwise(layouts.values()):
                 blocks = self.blocks_of(layout.stage)
@@ -145,13 +149,18 @@ class Network(HookedModule):
     def _require_memory(self, layouts: dict[str, Layout]) -> None:
         whole = [p for p in self.points.values() if p.active or p.name.endswith("resid_pre")]
         sizes = {p.name: memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in whole}
+        advice = "Use fewer rows (n_context, n_test) or columns."
         largest = max(sizes, key=sizes.__getitem__)
         memory.require(
             memory.COPIES_IN_FLIGHT * sizes[largest],
             self.device,
             f"A run that holds the whole of {largest!r}",
-            "Use fewer rows (n_context, n_test) or columns.",
+            advice,
         )
+        if torch.is_grad_enabled():
+            saved = [p for p in self.points.values() if p.name.endswith(SAVED_FOR_BACKWARD)]
+            total = sum(memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in saved)
+            memory.require(total, self.device, "A run with gradients", advice)
 
 
 def _run_pruned(

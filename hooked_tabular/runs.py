@@ -1,16 +1,21 @@
-"""Runs that analyses steer: recording values, and stepping through the blocks."""
+"""Runs that analyses steer: recording values, freezing them, and stepping through the blocks."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from torch import Tensor
+from tqdm.auto import tqdm
 
+from hooked_tabular.components.sublayer import Sublayer
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.hooks import HookPoint, attached
-from hooked_tabular.layout import WHOLE, Crop
+from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
 from hooked_tabular.model import HookedTabularTransformer
 
 Values = dict[HookPoint, Tensor]
+
+PROGRESS_DELAY = 2
+"""Seconds that a sweep runs before its bar appears."""
 
 
 @contextmanager
@@ -25,19 +30,39 @@ def recording(points: Iterable[HookPoint], crop: Crop = WHOLE) -> Iterator[Value
         yield values
 
 
+def sublayer_outputs(model: HookedTabularTransformer) -> list[HookPoint]:
+    """The points that a frozen path holds still, in running order."""
+    return [sublayer.hook_out for block in model.blocks for sublayer in block.sublayers.values()]
+
+
+def frozen_crop(model: HookedTabularTransformer, layout: Layout) -> Crop:
+    """A frozen path matters only where the head reads, unless a user's hook must see it whole."""
+    return WHOLE if model.hooked else model.unembed.needs(layout)
+
+
+def owner(model: HookedTabularTransformer, point: HookPoint) -> Sublayer | None:
+    """The sublayer that a point is in, if any."""
+    path = point.name.split(".")
+    module = model.get_submodule(".".join(path[:3])) if len(path) > 3 else None
+    return module if isinstance(module, Sublayer) else None
+
+
+def progress_bar(total: int, what: str, show: bool) -> tqdm:
+    return tqdm(total=total, desc=what, disable=not show, delay=PROGRESS_DELAY)
+
+
 class SteppedRun:
-    """A run that advances one block at a time, and holds only its current stream."""
+    """A run that advances through `blocks`, and holds only its current stream."""
 
     def __init__(self, model: HookedTabularTransformer, inputs: Inputs) -> None:
         self.model = model
         self.resid, self.layout = model.input_to_embed(inputs)
         self.layer = 0
 
-    def run_through(self, layer: int, points: Iterable[HookPoint]) -> Values:
-        """Advance to the end of block `layer`, and return the values at `points`."""
+    def step(self, layer: int, points: Iterable[HookPoint]) -> tuple[Resid, Values]:
+        """Advance past block `layer`. Returns its input, and the values at its `points`."""
+        start = self.model.run_blocks(self.resid, self.layout, range(self.layer, layer))
         with recording(points) as values:
-            self.resid = self.model.run_blocks(
-                self.resid, self.layout, range(self.layer, layer + 1)
-            )
+            self.resid = self.model.run_blocks(start, self.layout, [layer])
         self.layer = layer + 1
-        return values
+        return start, values

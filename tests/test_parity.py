@@ -1,14 +1,13 @@
 """LimiX, Mitra, TabICL and TabFM against their publishers' modules."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 from helpers import assert_parity, assert_sensitive, make_table, table_for
 from hypothesis import given
 from hypothesis import strategies as st
-from standins import FAMILIES_AND_TASKS, limix, mitra, tabfm, tabicl
+from standins import FAMILIES_AND_TASKS, FULL_SIZE, tabfm
 from strategies import raw_inputs
 
 from hooked_tabular import HookedTabularTransformer
@@ -16,14 +15,6 @@ from hooked_tabular.errors import InputError
 from hooked_tabular.upstream.verify import reference_for, verify
 
 CASES = [case for case in FAMILIES_AND_TASKS if case[0] != "tabpfn-v2"]
-FULL_SIZE = {
-    "limix-2m": partial(limix.write, config=limix.small()),
-    "limix-16m": partial(limix.write, config=limix.large()),
-    "mitra": partial(mitra.write, sizes=mitra.FULL),
-    "tabicl-v1": partial(tabicl.write, config=tabicl.FULL),
-    "tabicl-v2": partial(tabicl.write, config=tabicl.FULL_V2),
-    "tabfm": partial(tabfm.write, config=tabfm.NARROW),
-}
 GAPS = ("nan", "one value", "empty")
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -110,3 +111,35 @@ def test_the_train_command_makes_a_model_that_loads(command, tmp_path):
 def test_help_does_not_import_torch():
     script = "import sys, hooked_tabular.cli; assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("unit", "family", "n_classes"),
+    [("sublayer", "mitra", 3), ("head", "limix-2m", 0), ("head", "tabicl-v2", 2)],
+)
+def test_smaller_units(tiny, tmp_path, unit, family, n_classes):
+    model = tiny(family, "classification" if n_classes else "regression")
+    tables = {f"t{i}": make_table(n_classes=n_classes, seed=i) for i in range(4)}
+    study = self_repair.run(model, tables, tmp_path, replace(QUICK, unit=unit), progress=False)
+    donors = json.loads((tmp_path / "run.json").read_text())["donors"]["t1"]
+    direct = causal_effects(
+        model, tables["t1"], ablations.Resample([tables[d] for d in donors]), unit
+    )
+    expected = (direct["ce"].mean("donor") / abs(direct["clean"])).to_series()
+    written = (
+        pd.read_csv(tmp_path / "effects.csv").query("table == 't1'").set_index(expected.index.names)
+    )
+    assert list(written.index) == list(expected.index)
+    assert_same(written["ce"], expected)
+    # Only what no sublayer follows is left out of the fits.
+    n_last = {"mitra": 1, "limix-2m": model.cfg.n_heads, "tabicl-v2": 0}[family]
+    assert pd.read_csv(tmp_path / "fits.csv")["unit"].nunique() == len(expected) - n_last
+    assert "Self-test failed" not in study.report.read_text(encoding="utf-8")
+
+
+def test_the_command_takes_a_unit(command, tmp_path):
+    file = write_csv(tmp_path / "grades.csv", n_classes=3)
+    options = [file, "--donors", 1, *SMALL, "--out", tmp_path / "out", "--unit"]
+    assert "unit must be" in command("self-repair", *options, "neuron")
+    assert command("self-repair", *options, "sublayer") == 0
+    assert len(pd.read_csv(tmp_path / "out/effects.csv")) == 18

@@ -18,7 +18,7 @@ def summary_of(te, de):
     de[:, -1] = te[:, -1]
     index = pd.MultiIndex.from_product(map(range, SHAPE), names=["table", "layer", "donor"])
     return summarise(
-        pd.DataFrame({"te": te.ravel(), "de": de.ravel()}, index).reset_index(), SETTINGS
+        pd.DataFrame({"te": te.ravel(), "de": de.ravel()}, index).reset_index(), ["11"], SETTINGS
     )
 
 
@@ -57,8 +57,10 @@ def test_real_repair_is_found(rng, damage):
     assert summary.shares["share"].sum() == pytest.approx(1)
     points = summary.points.query("layer == 3")
     line = linregress(points["de"], points["ce"])
-    assert list(summary.fits.loc[3, ["slope", "r2"]]) == pytest.approx([line.slope, line.rvalue**2])
-    assert 11 not in summary.fits.index
+    assert list(summary.fits.loc["3", ["slope", "r2"]]) == pytest.approx(
+        [line.slope, line.rvalue**2]
+    )
+    assert "11" not in summary.fits.index
 
 
 def test_noise_in_de_is_not_taken_for_repair(rng, damage):
@@ -88,7 +90,7 @@ def test_a_layer_with_little_spread_cannot_be_best(rng, damage):
     te = damage + rng.normal(0, 0.3, damage.shape)
     te[:, 4] = 0.5 * damage[:, 4]
     summary = summary_of(te, damage)
-    assert summary.fits["r2"].idxmax() == 4 != summary.best_layer
+    assert summary.fits["r2"].idxmax() == "4" != summary.best
 
 
 def test_intervals_are_over_tables():

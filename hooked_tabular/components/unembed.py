@@ -47,7 +47,10 @@ class Unembed(HookedModule):
     def decode(self, resid: Resid, layout: Layout) -> Output:
         """Decode a stream that covers `needs(layout)`."""
         normed = apply_norm(self.norm, self.needs(layout)(resid), layout)
-        read = self.hook_in(normed, layout)[:, -layout.n_test :, -1]
+        return self.read_out(self.hook_in(normed, layout)[:, -layout.n_test :, -1], layout)
+
+    def read_out(self, read: Float[Tensor, "batch test_row d_model"], layout: Layout) -> Output:
+        """The output, given `hook_in` at each test row's label token."""
         output = self.hook_out(self.decoder(read), layout)
         return output if layout.n_classes is None else _context_classes(output, layout.n_classes)
 

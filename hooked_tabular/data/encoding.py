@@ -57,9 +57,6 @@ class Encoding:
             )
         return torch.tensor(codes)
 
-    def to_labels(self, codes: np.ndarray) -> np.ndarray:
-        return np.asarray(self.classes)[codes.astype(int)]
-
     def to_units(self, prediction: Tensor) -> Tensor:
         """In float64, which keeps a large offset from swallowing the prediction."""
         assert self.target is not None

@@ -93,6 +93,14 @@ class Inputs:
             places.append(matches.int().argmax(dim=-1))
         return torch.stack(places)
 
+    def original_labels(self, labels: Tensor) -> np.ndarray:
+        """Encoded classes or targets as the table writes them."""
+        if self.encoding is None:
+            return labels.cpu().numpy()
+        if self.encoding.classes is None:
+            return self.encoding.to_units(labels).cpu().numpy()
+        return self.encoding.classes[labels.cpu().numpy().astype(int)]
+
     def to(self, device: torch.device | str) -> Inputs:
         y_test = None if self.y_test is None else self.y_test.to(device)
         return replace(

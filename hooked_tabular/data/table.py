@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,12 @@ class Table:
     def row_ids(self) -> np.ndarray:
         """The frames' index, context rows first. Rows of arrays are numbered in that order."""
         return self.X_context.index.append(self.X_test.index).to_numpy()
+
+    def copy(self) -> Table:
+        return deepcopy(self)
+
+    def check_column(self, name: Hashable) -> None:
+        _column(name, self.columns)
 
     def __repr__(self) -> str:
         return (

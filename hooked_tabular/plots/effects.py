@@ -9,9 +9,10 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
 
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7")  # Okabe and Ito's, for colour-blind readers
+LINEAR_UP_TO = 2.5
 GREY = "#6b7680"
 
 
@@ -20,16 +21,19 @@ def effects_scatter(panels: Mapping[str, pd.DataFrame], threshold: float | None 
 
     A frame has the columns `layer`, `te` and `de`, and may have `te_error` and `de_error`.
     """
-    figure = Figure(figsize=(4.8 * len(panels) + 0.9, 5), layout="constrained")
+    figure = Figure(figsize=(4.8 * len(panels) + 0.9, 5), layout="compressed")
     axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
     everything = pd.concat(panels.values())
     values = np.append(everything[["te", "de"]], [-0.15, 0.15])
-    limits = (values.min() - 0.06 * np.ptp(values), values.max() + 0.06 * np.ptp(values))
+    limits = (1.15 * values.min() - 0.05, 1.15 * values.max())
+    note = ", logarithmic beyond ±1" if max(map(abs, limits)) > LINEAR_UP_TO else ""
     depth = BoundaryNorm(np.arange(everything["layer"].max() + 2) - 0.5, 256)
     for ax, (title, points) in zip(axes, panels.items(), strict=True):
         if threshold is not None:
             ax.axvspan(-threshold, threshold, color="#eef1f4", zorder=0)
-        ax.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=1, zorder=1)
+        if note:
+            _compress_tails(ax)
+        ax.plot(limits, limits, color=GREY, linestyle="--", linewidth=1, zorder=1)
         errors = points.get("te_error"), points.get("de_error")
         ax.errorbar(points["de"], points["te"], *errors, fmt="none", color="#b4bcc4", linewidth=0.7)
         dots = ax.scatter(
@@ -45,9 +49,9 @@ def effects_scatter(panels: Mapping[str, pd.DataFrame], threshold: float | None 
         )
         corner = {"xycoords": "axes fraction", "color": GREY}
         ax.annotate("repair: TE < DE", (0.97, 0.03), ha="right", **corner)
-        ax.set(xlim=limits, ylim=limits, xlabel="direct effect (DE)", aspect="equal")
+        ax.set(xlim=limits, ylim=limits, xlabel=f"direct effect (DE){note}", box_aspect=1)
         _finish(ax, title)
-    axes[0].set_ylabel("total effect (TE)")
+    axes[0].set_ylabel(f"total effect (TE){note}")
     bar = figure.colorbar(dots, ax=axes, label="layer", shrink=0.8, ticks=MaxNLocator(integer=True))
     bar.minorticks_off()
     return figure
@@ -71,22 +75,38 @@ def shares(series: Mapping[str, pd.DataFrame]) -> Figure:
 
 
 def compensation_fits(points: pd.DataFrame, fits: pd.DataFrame) -> Figure:
-    """CE against DE with its line, for each layer in the index of `fits` (`slope`, `r2`)."""
+    """CE against DE for each `unit` in the index of `fits`, which has `slope`, `r2` and `eligible`.
+
+    A unit that is not eligible has too little DE to fit, and is drawn in grey.
+    """
     n_columns = min(len(fits), 6)
     n_rows = ceil(len(fits) / n_columns)
     figure = Figure(figsize=(2.1 * n_columns + 0.5, 2.1 * n_rows + 0.6), layout="constrained")
-    for i, (layer, fit) in enumerate(fits.iterrows()):
+    for i, (unit, fit) in enumerate(fits.iterrows()):
         ax = figure.add_subplot(n_rows, n_columns, i + 1)
-        de, ce = (points.loc[points["layer"] == layer, kind] for kind in ("de", "ce"))
-        ax.scatter(de, ce, s=18, color=PALETTE[0], zorder=3)
+        de, ce = (points.loc[points["unit"] == unit, kind] for kind in ("de", "ce"))
+        ax.scatter(de, ce, s=18, color=PALETTE[0] if fit["eligible"] else GREY, zorder=3)
         ends = np.array([de.min(), de.max()])
-        ax.plot(ends, ce.mean() + fit["slope"] * (ends - de.mean()), color=PALETTE[1])
+        ax.plot(
+            ends,
+            ce.mean() + fit["slope"] * (ends - de.mean()),
+            color=PALETTE[1] if fit["eligible"] else "#c9d0d6",
+        )
         ax.locator_params(nbins=3)
         ax.tick_params(labelsize=8)
-        _finish(ax, f"layer {layer}\nslope {fit['slope']:+.2f}, R² {fit['r2']:.2f}")
+        _finish(ax, f"layer {unit}\nslope {fit['slope']:+.2f}, R² {fit['r2']:.2f}")
     figure.supxlabel("direct effect (DE)", fontsize=10)
     figure.supylabel("CE = DE − TE", fontsize=10)
     return figure
+
+
+def _compress_tails(ax: Axes) -> None:
+    """One table with a clean score near zero would otherwise squeeze the others into a corner."""
+    for set_scale, axis in ((ax.set_xscale, ax.xaxis), (ax.set_yscale, ax.yaxis)):
+        set_scale("symlog", linthresh=1, linscale=1.2)
+        ticks = np.array([0.5, 1, 2, 5, 10, 100, 1e3, 1e4, 1e5, 1e6])
+        axis.set_major_locator(FixedLocator([*-ticks[::-1], 0, *ticks]))
+        axis.set_major_formatter("{x:g}")
 
 
 def _finish(ax: Axes, title: str) -> None:

@@ -21,3 +21,13 @@ FAMILIES_AND_TASKS = [
     for task in TASKS
     if (family, task) != ("tabicl-v1", "regression")  # never published
 ]
+# The published sizes, but for TabFM, which keeps its depth at an eighth of its width.
+FULL_SIZE = {
+    "tabpfn-v2": lambda folder, task: tabpfn.write(folder / "tabpfn.ckpt", task, tabpfn.FULL),
+    "limix-2m": partial(limix.write, config=limix.small()),
+    "limix-16m": partial(limix.write, config=limix.large()),
+    "mitra": partial(mitra.write, sizes=mitra.FULL),
+    "tabicl-v1": partial(tabicl.write, config=tabicl.FULL),
+    "tabicl-v2": partial(tabicl.write, config=tabicl.FULL_V2),
+    "tabfm": partial(tabfm.write, config=tabfm.NARROW),
+}

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score, recall_score
 
-from hooked_tabular import ablations, effects
+from hooked_tabular import ablations, effects, metrics
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.errors import InputError
+from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
 
 SCORE_FLOOR = 1e-6
@@ -23,10 +23,17 @@ class Settings:
     """The size, as a share of the clean score, from which an effect counts."""
     n_resamples: int = 2000
     """Draws behind each interval and each null."""
+    unit: effects.Unit = "layer"
 
     def __post_init__(self) -> None:
+        check_choice("unit", self.unit, effects.UNITS)
         if min(self.n_donors, self.n_resamples) < 1 or self.seed < 0 or not self.threshold > 0:
             raise InputError(f"These settings must be positive (the seed may be 0): {self}.")
+
+    @property
+    def unit_columns(self) -> list[str]:
+        """The columns that name a unit."""
+        return list(effects.UNITS[: effects.UNITS.index(self.unit) + 1])
 
 
 def choose_donors(name: str, pool: Sequence[str], settings: Settings) -> list[str]:
@@ -37,31 +44,32 @@ def choose_donors(name: str, pool: Sequence[str], settings: Settings) -> list[st
 
 
 def measure(
-    model: HookedTabularTransformer, inputs: Inputs, donors: dict[str, Inputs], seed: int
+    model: HookedTabularTransformer, inputs: Inputs, donors: dict[str, Inputs], settings: Settings
 ) -> pd.DataFrame:
-    """One line per reducer, kind of freezing, layer and donor, with the clean score."""
+    """One line per reducer, kind of freezing, unit and donor, with the clean score."""
     per_row = effects.causal_effects(
         model,
         inputs,
-        ablations.Resample(donors.values(), seed),
+        ablations.Resample(donors.values(), settings.seed),
+        settings.unit,
         reduce=None,
-        freeze=["sublayers", "layers"],
+        freeze=["sublayers", "layers"] if settings.unit == "layer" else ["sublayers"],
         progress=False,
     ).assign_coords(donor=list(donors))
-    reducers: list[effects.Reduce] = ["median"]
+    reducers: list[metrics.Reduce] = ["median"]
     if model.cfg.task == "classification":
         reducers.append("balanced")
-    frames = []
+    frames, dims = [], ["freeze", *settings.unit_columns, "donor"]
     for reducer in reducers:
         result = effects.reduce_rows(per_row, reducer)
         clean = result["clean"].item()
         scaled = result[["te", "de", "ce"]] / max(abs(clean), SCORE_FLOOR)
-        frame = scaled.to_dataframe(["freeze", "layer", "donor"]).reset_index()
+        frame = scaled.to_dataframe(dims).reset_index()
         frames.append(frame.assign(reduce=reducer, clean=clean))
     lines = pd.concat(frames, ignore_index=True)
     if not np.isfinite(lines[["te", "de", "clean"]]).all(axis=None):
         raise InputError("The model's output is not finite on this table or on one of its donors.")
-    return lines[["reduce", "freeze", "layer", "donor", "te", "de", "ce", "clean"]]
+    return lines[["reduce", *dims, "te", "de", "ce", "clean"]]
 
 
 def skill(model: HookedTabularTransformer, inputs: Inputs) -> tuple[float, float]:

@@ -23,6 +23,7 @@ VARIANTS = {
     BALANCED: ("balanced", "sublayers"),
 }
 SELF_TEST_TOLERANCE = 1e-4
+MOST_FITS = 23
 
 
 class TableFacts(NamedTuple):
@@ -43,13 +44,14 @@ def write(
 ) -> tuple[pd.DataFrame, Verdict, Path]:
     folder.write_csv("effects_by_donor.csv", by_donor)
     groups = dict(iter(by_donor.groupby(["reduce", "freeze"])))
+    last = _last_units(by_donor, model, settings)
     summaries = {
-        label: statistics.summarise(groups[key], settings)
+        label: statistics.summarise(groups[key], last, settings)
         for label, key in VARIANTS.items()
         if key in groups
     }
-    main, verdict = summaries[MAIN], judge(summaries[MAIN])
-    effects = main.points[["table", "layer", "te", "de", "ce", "region"]]
+    main, verdict = summaries[MAIN], judge(summaries[MAIN], settings.unit)
+    effects = main.points[["table", *settings.unit_columns, "te", "de", "ce", "region"]]
     folder.write_csv("effects.csv", effects)
     for name in ("shares", "fits"):
         frames = {VARIANTS[label]: getattr(summary, name) for label, summary in summaries.items()}
@@ -62,11 +64,13 @@ def write(
         "scatter": plots.effects_scatter(panels, settings.threshold),
         "regions": plots.shares({label: s.shares for label, s in shown.items()}),
     }
-    if len(main.fits):
-        figures["fits"] = plots.compensation_fits(main.points, main.fits)
+    # Of many heads or sublayers, show those that could be best, and then those nearest to that.
+    ranked = main.fits.sort_values(["eligible", "de_spread"], ascending=False).index
+    fits = main.fits[main.fits.index.isin([*ranked[:MOST_FITS], main.best])]
+    if len(fits):
+        figures["fits"] = plots.compensation_fits(main.points, fits)
 
-    last_layer = main.points[main.points["layer"] == model.cfg.n_layers - 1]
-    last_layer_ce = last_layer["ce"].abs().max()
+    last_ce = main.points.loc[main.points["unit"].isin(last), "ce"].abs().max()
     page = folder.write_report(
         "self_repair.html",
         model_name=model_name,
@@ -82,7 +86,18 @@ def write(
         published=PUBLISHED,
         tables=facts,
         clean=groups[VARIANTS[MAIN]].groupby("table")["clean"].first(),
-        last_layer_ce=last_layer_ce,
-        self_test_passed=last_layer_ce <= SELF_TEST_TOLERANCE,
+        fits=fits,
+        last_ce=last_ce,
+        self_test_failed=last_ce > SELF_TEST_TOLERANCE,
     )
     return effects, verdict, page
+
+
+def _last_units(
+    lines: pd.DataFrame, model: HookedTabularTransformer, settings: Settings
+) -> set[str]:
+    """The units after which no sublayer runs, so that their CE is 0 by construction."""
+    last = lines["layer"] == model.cfg.n_layers - 1
+    if settings.unit != "layer":
+        last &= lines["sublayer"] == list(model.blocks[-1].sublayers)[-1]
+    return set(statistics.unit_names(lines, settings.unit_columns)[last])

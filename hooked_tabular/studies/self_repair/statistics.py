@@ -1,5 +1,6 @@
 """From effects to regions, fits, intervals and nulls. Tables are the unit of every resampling."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from jaxtyping import Float
 
 from hooked_tabular.studies.self_repair.measure import Settings
 
-Points = Float[np.ndarray, "*draw table layer"]
+Points = Float[np.ndarray, "*draw table unit"]
 
 REGIONS = {
     "redundant": "|DE| ≤ τ and |TE| ≤ τ",
@@ -38,7 +39,7 @@ def regions(te: np.ndarray, de: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def line_fit(x: Points, y: Points) -> tuple[np.ndarray, np.ndarray]:
-    """Per layer, the slope and R² of least squares over tables, with an intercept."""
+    """Per unit, the slope and R² of least squares over tables, with an intercept."""
     x, y = (v - v.mean(axis=-2, keepdims=True) for v in (x, y))
     xy, xx, yy = ((a * b).sum(axis=-2) for a, b in ((x, y), (x, x), (y, y)))
     xx, yy = (np.where(v > 1e-20, v, np.nan) for v in (xx, yy))
@@ -60,18 +61,19 @@ class Summary:
     """The statistics of one reducer and one kind of freezing."""
 
     points: pd.DataFrame
-    """Per table and layer: te, de, ce and region, and the standard errors over donors."""
+    """Per table and unit: te, de, ce and region, and the standard errors over donors."""
     shares: pd.DataFrame
     """Per region: share, low, high."""
     mean_ce: tuple[float, float, float]
     """Over the points with |DE| > τ, as published: the mean, low and high."""
     compensation: tuple[float, float, float]
-    """CE over DE, summed over the points with DE > τ before the last layer: value, low, high."""
+    """CE over DE, summed over the points with DE > τ that something follows: value, low, high."""
     fits: pd.DataFrame
-    """Per layer but the last, whose CE is 0 by construction. Empty with too few tables."""
-    best_layer: int | None
+    """Per unit that something follows; the others' CE is 0. Empty with too few tables."""
+    best: str | None
+    """The eligible unit with the highest R²."""
     null_unrelated: float
-    """95th percentile of the best layer's R² when CE is shuffled across tables."""
+    """95th percentile of the best unit's R² when CE is shuffled across tables."""
     null_coupled: float
     """The same when TE is shuffled and CE recomputed, which keeps the DE that CE contains."""
 
@@ -80,11 +82,20 @@ class Summary:
         return self.points["table"].nunique()
 
 
-def summarise(lines: pd.DataFrame, settings: Settings) -> Summary:
-    """`lines` has te and de for each table, layer and donor."""
-    grouped = lines.groupby(["table", "layer"])[["te", "de"]]
-    points = grouped.mean().join(grouped.sem().add_suffix("_error"))
-    te, de = (points[kind].unstack().to_numpy() for kind in ("te", "de"))
+def unit_names(lines: pd.DataFrame, columns: list[str]) -> pd.Series:
+    """A name for each line's unit: "3", "3.mlp" or "3.sample_attn.1"."""
+    return lines[columns].astype(str).agg(".".join, axis=1)
+
+
+def summarise(lines: pd.DataFrame, last: Collection[str], settings: Settings) -> Summary:
+    """`lines` has te and de for each table, unit and donor. Nothing follows the `last` units."""
+    names = unit_names(lines, settings.unit_columns)
+    units = pd.Index(names.unique(), name="unit")
+    lines = lines.assign(unit=pd.Categorical(names, units))
+    grouped = lines.groupby(["table", "unit"], observed=True)
+    points = grouped[settings.unit_columns].first().join(grouped[["te", "de"]].mean())
+    points = points.join(grouped[["te", "de"]].sem().add_suffix("_error"))
+    te, de = (points[kind].to_numpy().reshape(-1, len(units)) for kind in ("te", "de"))
     ce, tau = de - te, settings.threshold
     region = regions(te, de, tau)
     points = points.assign(ce=ce.ravel(), region=region.ravel()).reset_index()
@@ -110,23 +121,22 @@ def summarise(lines: pd.DataFrame, settings: Settings) -> Summary:
         index=pd.Index(REGIONS, name="region"),
         columns=["share", "low", "high"],
     )
-    repairable = (de > tau) & (np.arange(de.shape[1]) < de.shape[1] - 1)
-    fits = _fits(lines, te[:, :-1], de[:, :-1], boot)
-    fits = fits if enough else fits.iloc[:0]
-    eligible = fits.index[fits["eligible"] & fits["r2"].notna()]
+    followed = ~units.isin(last)
+    fits = _fits(lines, te, de, boot).set_axis(units)
+    eligible = (followed & enough & fits["eligible"] & fits["r2"].notna()).to_numpy()
 
     def null(ce_draws: Points) -> float:
-        r2 = pd.DataFrame(line_fit(de, ce_draws)[1])[eligible]
-        return r2.max(axis=1).quantile(0.95) if len(eligible) else np.nan
+        r2 = pd.DataFrame(line_fit(de, ce_draws)[1][:, eligible])
+        return r2.max(axis=1).quantile(0.95) if eligible.any() else np.nan
 
     shuffles = rng.permuted(np.tile(np.arange(n_tables), (settings.n_resamples, 1)), axis=1)
     return Summary(
         points=points,
         shares=shares,
         mean_ce=estimate(ce, abs(de) > tau),
-        compensation=estimate(ce, repairable, per=de),
-        fits=fits,
-        best_layer=int(fits.loc[eligible, "r2"].idxmax()) if len(eligible) else None,
+        compensation=estimate(ce, (de > tau) & followed, per=de),
+        fits=fits[followed & enough],
+        best=fits.loc[eligible, "r2"].idxmax() if eligible.any() else None,
         null_unrelated=null(ce[shuffles]),
         null_coupled=null(de - te[shuffles]),
     )
@@ -143,11 +153,11 @@ def _fits(lines: pd.DataFrame, te: Points, de: Points, boot: np.ndarray) -> pd.D
         "r2": r2,
         "te_slope": te_slope,
         "te_r2": te_r2,
-        "disjoint_slope": _disjoint_slope(lines)[: te.shape[1]],
+        "disjoint_slope": _disjoint_slope(lines),
         "de_spread": de.std(axis=0),
         "eligible": de.std(axis=0) >= MIN_DE_SPREAD,
     }
-    return pd.DataFrame(fits).rename_axis("layer")
+    return pd.DataFrame(fits)
 
 
 def _disjoint_slope(lines: pd.DataFrame) -> np.ndarray:
@@ -155,8 +165,9 @@ def _disjoint_slope(lines: pd.DataFrame) -> np.ndarray:
 
     A draw's noise enters DE and CE alike, and gives a positive slope where nothing is repaired.
     """
-    half = lines.groupby(["table", "layer"]).cumcount() % 2
-    means = lines.groupby(["table", "layer", half.rename("half")])[["te", "de"]].mean()
-    means = means.to_xarray().reindex(half=[0, 1]).transpose("half", "table", "layer")
+    lines = lines.assign(unit=lines["unit"].cat.codes)
+    half = lines.groupby(["table", "unit"]).cumcount() % 2
+    means = lines.groupby(["table", "unit", half.rename("half")])[["te", "de"]].mean()
+    means = means.to_xarray().reindex(half=[0, 1]).transpose("half", "table", "unit")
     te, de = means["te"].to_numpy(), means["de"].to_numpy()
     return line_fit(de[::-1], de - te)[0].mean(axis=0)

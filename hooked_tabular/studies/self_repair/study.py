@@ -22,7 +22,7 @@ from hooked_tabular.studies.tables import sample_tables, table_hash
 @dataclass(frozen=True)
 class Study:
     effects: pd.DataFrame
-    """One line per table and layer, as in `effects.csv`."""
+    """One line per table and unit, as in `effects.csv`."""
     verdict: Verdict
     report: Path
 
@@ -69,7 +69,7 @@ def run(
             bar.set_description(f"{name} ({number} of {len(tables)})")
             inputs, sources = encoded[name], {donor: encoded[donor] for donor in donors[name]}
             try:
-                lines[name] = measure(model, inputs, sources, settings.seed)
+                lines[name] = measure(model, inputs, sources, settings)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
             facts.append(

@@ -24,7 +24,7 @@ class Verdict:
     checks: tuple[Check, ...] = ()
 
 
-def judge(summary: Summary) -> Verdict:
+def judge(summary: Summary, unit: str = "layer") -> Verdict:
     """The paper's two criteria, then whether the second could have come about without repair."""
     if summary.n_tables < MIN_TABLES:
         return Verdict(
@@ -32,29 +32,29 @@ def judge(summary: Summary) -> Verdict:
             f"Intervals and fits are taken over tables, and need at least {MIN_TABLES}; this run "
             f"has {summary.n_tables}. The effects describe only the tables that were given.",
         )
-    checks = mass, fit, robust = (_mass(summary), *_fit(summary))
+    checks = mass, fit, robust = (_mass(summary, unit), *_fit(summary, unit))
     if mass.passed and fit.passed and robust.passed:
         words = (
             "Evidence of self-repair.",
-            "Later layers make up for a sizeable part of an ablated layer's direct effect, and "
-            "make up for more where more was lost.",
+            f"Later sublayers make up for a sizeable part of an ablated {unit}'s direct effect, "
+            "and for more where more was lost.",
         )
     elif mass.passed and fit.passed:
         words = (
             "Signs of self-repair, but not proof.",
             "Both of the paper's criteria are met, but a fit as good can arise just because CE "
-            "contains DE and the best layer was picked.",
+            f"contains DE and the best {unit} was picked.",
         )
     elif mass.passed:
         words = (
             "Weak evidence of self-repair.",
-            "Total effects are smaller than direct effects on the whole, but in no layer does "
+            f"Total effects are smaller than direct effects on the whole, but in no {unit} does "
             "the compensation follow the damage as repair would.",
         )
     else:
         words = (
             "No evidence of self-repair.",
-            "Later layers do not reliably make up for an ablated layer's direct effect.",
+            f"Later sublayers do not reliably make up for an ablated {unit}'s direct effect.",
         )
     commonest = summary.shares["share"].idxmax()
     share = summary.shares["share"].max()
@@ -65,12 +65,12 @@ def judge(summary: Summary) -> Verdict:
     )
 
 
-def _mass(summary: Summary) -> Check:
+def _mass(summary: Summary, unit: str) -> Check:
     value, low, high = summary.compensation
-    evidence = "No layer before the last has a direct effect above the threshold."
+    evidence = f"No {unit} before the last has a direct effect above the threshold."
     if not math.isnan(value):
         evidence = (
-            f"Where a layer before the last has a direct effect, CE is {value:z.0%} of it "
+            f"Where a {unit} before the last has a direct effect, CE is {value:z.0%} of it "
             f"(95% interval {low:z.0%} to {high:z.0%}). Repair needs at least "
             f"{MIN_COMPENSATION:.0%}, and an interval above zero."
         )
@@ -78,25 +78,25 @@ def _mass(summary: Summary) -> Check:
     return Check("Do the points lie under the diagonal?", bool(passed), evidence)
 
 
-def _fit(summary: Summary) -> tuple[Check, Check]:
-    follows = "Does compensation follow the damage in some layer?"
+def _fit(summary: Summary, unit: str) -> tuple[Check, Check]:
+    follows = f"Does compensation follow the damage in some {unit}?"
     robust = "Is that fit better than chance?"
-    if summary.best_layer is None:
-        reason = "No layer's direct effect varies enough between tables to fit a line."
+    if summary.best is None:
+        reason = f"No {unit}'s direct effect varies enough between tables to fit a line."
         return Check(follows, False, reason), Check(robust, False, "There is no fit to test.")
-    best = summary.fits.loc[summary.best_layer].to_dict()
+    best = summary.fits.loc[summary.best].to_dict()
     r2, slope, disjoint = best["r2"], best["slope"], best["disjoint_slope"]
     return (
         Check(
             follows,
             bool(r2 >= MIN_R2 and 0 < slope < 1),
-            f"The best layer is {summary.best_layer}, with slope {slope:+.2f} and R² {r2:.2f}. "
+            f"The best {unit} is {summary.best}, with slope {slope:+.2f} and R² {r2:.2f}. "
             f"Repair needs a slope between 0 and 1, and R² of at least {MIN_R2}.",
         ),
         Check(
             robust,
             bool(r2 > max(summary.null_unrelated, summary.null_coupled) and disjoint * slope > 0),
-            f"One time in twenty, the best layer reaches R² {summary.null_unrelated:.2f} with CE "
+            f"One time in twenty, the best {unit} reaches R² {summary.null_unrelated:.2f} with CE "
             f"shuffled across tables, and {summary.null_coupled:.2f} with TE shuffled. With "
             f"separate donors for the two axes the slope is {disjoint:+.2f}. The fit must beat "
             "both and keep its sign.",

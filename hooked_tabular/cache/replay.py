@@ -1,6 +1,6 @@
 """Recomputing one block of an earlier run, without its hooks."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from itertools import chain
@@ -67,40 +67,39 @@ def replay(
     module: HookedModule,
     x: Resid,
     layout: Layout,
-    name: str,
+    names: Collection[str],
     values: Mapping[str, Tensor],
-    passed_on: Mapping[str, Tensor | None] | None = None,
+    passed_on: Mapping[str, Tensor | None],
     output_gradient: Tensor | None = None,
-) -> Tensor:
-    """The activation `name` when `module` runs on `x` with `values` put back.
+) -> dict[str, Tensor]:
+    """The named activations when `module` runs on `x` with `values` put back.
 
-    With `output_gradient`, its gradient instead. `passed_on` then holds, for each point that had
+    With `output_gradient`, their gradients instead. `passed_on` then holds, for each point that had
     hooks, the gradient that they passed to the computation before them.
     """
     backward = output_gradient is not None
-    passed_on = passed_on or {}
-    seen: list[Tensor] = []
+    module = _bare_copy(module)
+    last = exit_of(module).name
+    wanted = {*names, last} if backward else set(names)
+    seen: dict[str, Tensor] = {}
 
     def put_back(activation: Tensor, hook: HookPoint) -> Tensor:
         return _PutBack.apply(activation, values.get(hook.name), passed_on.get(hook.name))
 
     def keep(before: Tensor, after: Tensor, hook: HookPoint) -> None:
-        seen.append(after)
-        if not backward:
+        seen[hook.name] = after
+        if len(seen) == len(wanted):
             raise _Reached
 
-    module = _bare_copy(module)
-    last = exit_of(module)
     for point in module.points.values():
         if point.name in values or point.name in passed_on:
             point.add_hook(put_back)
-        if point.name == name or (backward and point is last):
+        if point.name in wanted:
             point.observe(keep)
     with torch.set_grad_enabled(backward), suppress(_Reached):
         module(x.detach().requires_grad_(backward), layout)
     if output_gradient is None:
-        return seen[0]
-    target, output = seen[0], seen[-1]
-    return torch.autograd.grad(output, target, output_gradient.to(output), materialize_grads=True)[
-        0
-    ]
+        return seen
+    targets = [seen[name] for name in names]
+    found = torch.autograd.grad(seen[last], targets, output_gradient.to(x), materialize_grads=True)
+    return dict(zip(names, found, strict=True))

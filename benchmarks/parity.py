@@ -1,0 +1,14 @@
+"""The largest differences from each publisher's code, with random weights at full size."""
+
+from stand_ins import FAMILIES_AND_TASKS, full_size
+
+from hooked_tabular.upstream.verify import OUTPUT, verify
+
+if __name__ == "__main__":
+    print(f"{'':12}{'':16}{'any block':>10}{'output':>10}{'hooks':>7}  against")
+    for family, task in FAMILIES_AND_TASKS:
+        with full_size(family, task) as model:
+            result = verify(model)
+        blocks = max(error for name, error in result.errors.items() if name != OUTPUT)
+        errors = f"{blocks:>10.0e}{result.errors[OUTPUT]:>10.0e}"
+        print(f"{family:12}{task:16}{errors}{len(model.hook_dict):>7}  {result.against}")

@@ -1,0 +1,45 @@
+"""Direct attribution: how much of each test row's score each sublayer or head wrote."""
+
+from typing import Literal
+
+import torch
+import xarray as xr
+
+from hooked_tabular import metrics
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.table import Table
+from hooked_tabular.errors import InputError, check_choice
+from hooked_tabular.model import HookedTabularTransformer
+
+HEAD = "<head>"
+
+
+def direct_attribution(
+    model: HookedTabularTransformer,
+    table: Table | Inputs,
+    unit: Literal["sublayer", "head"] = "sublayer",
+    metric: metrics.Metric | None = None,
+) -> xr.DataArray:
+    """Each part of the head's input, times the score's gradient there; over (component, row).
+
+    The parts are those of `cache.decompose_resid(apply_ln=True)`. Most heads are MLPs, so what is
+    attributed is the head's tangent at the input that it got. The component "<head>" is what the
+    tangent leaves over, which makes the components sum to the score. Where the head and the metric
+    are linear, it is only the head's bias.
+    """
+    check_choice("unit", unit, ("sublayer", "head"))
+    inputs = model.encode(table)
+    if len(inputs.x) != 1:
+        raise InputError(f"direct_attribution takes one table, not a batch of {len(inputs.x)}.")
+    score = metrics.scorer(model, inputs, metric)
+    with torch.no_grad():
+        _, cache = model.run_with_cache(inputs, rows="test", tokens="label")
+    parts, names = cache.decompose_resid(apply_ln=True, by_head=unit == "head", return_labels=True)
+    with torch.enable_grad():
+        read = cache["unembed.hook_in"][:, :, 0].requires_grad_()
+        scores = score(model.unembed.read_out(read, cache.layout))
+        [gradient] = torch.autograd.grad(scores.sum(), read)  # a row's score reads that row alone
+    shares = (parts[:, 0, :, 0] * gradient[0]).sum(dim=-1).double()
+    shares = torch.cat([shares, scores.detach() - shares.sum(dim=0)])
+    coords = {"component": [*names, HEAD], "row": inputs.ids[inputs.n_context :]}
+    return xr.DataArray(shares.cpu().numpy(), coords, list(coords))

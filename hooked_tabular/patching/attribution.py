@@ -1,0 +1,55 @@
+"""Attribution patching: the first-order estimate of a whole sweep."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+import xarray as xr
+
+from hooked_tabular import metrics
+from hooked_tabular.errors import InputError
+from hooked_tabular.layout import Rows, Tokens
+from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.patching.grid import Grid, find_points
+from hooked_tabular.patching.pair import Direction, Pair, Run
+from hooked_tabular.runs import recording
+
+
+def attribution_patch(
+    model: HookedTabularTransformer,
+    clean: Run,
+    corrupt: Run,
+    site: str,
+    by: str | Sequence[str] = "layer",
+    metric: metrics.Metric | None = None,
+    reduce: metrics.Reduce = "mean",
+    rows: Rows = None,
+    tokens: Tokens = None,
+    direction: Direction = "restore",
+    recovery: bool = False,
+    layers: Iterable[int] | None = None,
+) -> xr.DataArray:
+    """Estimate `activation_patch` as (source − base) · gradient, from one backward pass.
+
+    It takes the same arguments. The estimate is good for small differences, so confirm the sites
+    that it finds by patching them.
+    """
+    if reduce is None:
+        raise InputError(
+            "One backward pass gives the gradient of one number, so reduce cannot be None."
+        )
+    points = find_points(model, site, layers)
+    pair = Pair(model, clean, corrupt, direction, metric, reduce)
+    grid = Grid(pair, points, by, rows, tokens)
+    with torch.enable_grad(), pair.in_base(), recording(points) as base:
+        score = pair.score(model(pair.inputs, grad=True))
+    if not score.requires_grad:
+        raise InputError("The metric has no gradient, so attribution cannot estimate it.")
+    found = torch.autograd.grad(score, list(base.values()), materialize_grads=True)
+    gradients = dict(zip(base, found, strict=True))
+    totals = [
+        torch.stack(
+            [grid.totals((pair.source[p.name] - base[p].detach()) * gradients[p]) for p in group]
+        ).sum(dim=0)
+        for group in grid.groups
+    ]
+    return grid.label(torch.stack(totals), score.detach(), recovery, site)

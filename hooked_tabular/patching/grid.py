@@ -1,0 +1,118 @@
+"""The sites of a sweep: hook points, the slices of each, and the labelled result."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from jaxtyping import Bool
+from torch import Tensor
+
+from hooked_tabular import names, positions
+from hooked_tabular.errors import HookNameError, InputError, check_choice, nearest
+from hooked_tabular.hooks import HookFunction, HookPoint
+from hooked_tabular.layout import Rows, Tokens
+from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.patching.pair import Pair
+
+
+def find_points(
+    model: HookedTabularTransformer, site: str, layers: Iterable[int] | None
+) -> list[HookPoint]:
+    """The point with this full name, or the points of every layer given a name without its layer.
+
+    That is "sample_attn.hook_z" for `blocks`, or "row_blocks.mlp.hook_out" for another stage.
+    """
+    by_site: dict[str, list[HookPoint]] = {}
+    for name, point in model.hook_dict.items():
+        stage, layer, *within = name.split(".")
+        by_site[name] = [point]
+        if layer.isdigit():
+            for key in [[stage, *within], within][: 1 + (stage == "blocks")]:
+                by_site.setdefault(".".join(key), []).append(point)
+    if site not in by_site:
+        raise HookNameError(f"No hook is named {site!r}. Nearest: {nearest(site, by_site)}.")
+    points = by_site[site]
+    if layers is not None:
+        wanted = {model.check_layer(layer, points[0].stage) for layer in layers}
+        points = [point for point in points if point.layer() in wanted]
+    if not points:
+        raise InputError(f"layers={layers!r} leaves nothing of {site!r}.")
+    return points
+
+
+class Grid:
+    """A cell for each combination of `by`. Without "layer", all points are patched together."""
+
+    def __init__(
+        self,
+        pair: Pair,
+        points: list[HookPoint],
+        by: str | Sequence[str],
+        rows: Rows,
+        tokens: Tokens,
+    ) -> None:
+        self.pair, self.by = pair, [by] if isinstance(by, str) else list(by)
+        for dimension in self.by:
+            check_choice("Each of by", dimension, ("layer", *positions.AXES))
+        if len(set(self.by)) < len(self.by):
+            raise InputError(f"by repeats a dimension: {by!r}.")
+        self.groups = [[point] for point in points] if "layer" in self.by else [points]
+        self.point, self.layout = points[0], pair.layouts[points[0].stage]
+        where = positions.Where(rows, tokens)
+        self.limit = where.mask(self.point, self.layout)
+        self.indices = {
+            d: where.indices(self.point, self.layout, d) for d in self.by if d != "layer"
+        }
+        self.coords: dict[str, Any] = (
+            {"layer": [p.layer() for p in points]} if "layer" in self.by else {}
+        )
+        for dimension, indices in self.indices.items():
+            self.coords[dimension] = positions.labels(self.point, self.layout, dimension, indices)
+
+    def __len__(self) -> int:
+        return int(np.prod([len(labels) for labels in self.coords.values()]))
+
+    def masks(self) -> Iterator[Bool[Tensor, "..."]]:
+        """The slices of one group, in the result's order."""
+        for cell in product(*self.indices.values()):
+            chosen = zip(self.indices, cell, strict=True)
+            masks = (positions.along(self.point, self.layout, d, index) for d, index in chosen)
+            yield reduce(torch.logical_and, masks, self.limit)
+
+    def totals(self, x: Tensor) -> Tensor:
+        """The sum of `x`, which is shaped like the activation, over each slice."""
+        axes = [positions.axis_of(self.point, dimension) for dimension in self.indices]
+        x = (x * self.limit.to(x.device)).movedim(axes, list(range(len(axes))))
+        x = x.reshape(*x.shape[: len(axes)], -1).sum(dim=-1, dtype=torch.float64)
+        for axis, indices in enumerate(self.indices.values()):
+            x = x.index_select(axis, indices.to(x.device))
+        return x
+
+    def label(self, changes: Tensor, base_score: Tensor, recovery: bool, name: str) -> xr.DataArray:
+        """`changes` has one entry for each cell in order, and for each test row if not reduced."""
+        coords, order = dict(self.coords), list(self.by)
+        if recovery:
+            changes = changes / self.pair.gap(base_score)
+        attrs = {}
+        if self.pair.reduce is None:
+            order.append("test_row" if "row" in order else "row")
+            coords[order[-1]] = self.pair.clean.ids[self.layout.n_context :]
+        else:
+            attrs = {"base_score": base_score.item(), "source_score": self.pair.source_score.item()}
+        values = changes.cpu().numpy().reshape([len(labels) for labels in coords.values()])
+        return xr.DataArray(values, coords, list(coords), name, attrs).transpose(*order)
+
+
+def patches(
+    values: Mapping[HookPoint, Tensor], mask: Tensor
+) -> list[tuple[names.Name, HookFunction]]:
+    """Hooks that put these values in where the mask is true."""
+
+    def patch(x: Tensor, hook: HookPoint) -> Tensor:
+        return torch.where(mask.to(x.device), values[hook], x)
+
+    return [(point.name, patch) for point in values]
