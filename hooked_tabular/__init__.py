@@ -25,6 +25,10 @@ _HOMES = {
 }
 _MODULES = (
     "ablations",
+    "activations",
+    "lens",
+    "probes",
+    "representations",
     "attention",
     "attribution",
     "corruptions",

@@ -1,5 +1,7 @@
 """The `hooked-tabular` command. Heavy imports wait until a command runs."""
 
+from __future__ import annotations
+
 import sys
 import textwrap
 from pathlib import Path
@@ -10,15 +12,31 @@ import typer
 from hooked_tabular.errors import HookedTabularError
 
 if TYPE_CHECKING:
-    from hooked_tabular import HookedTabularTransformer
+    from hooked_tabular import HookedTabularTransformer, Table
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-Device = Annotated[str | None, typer.Option(help="A torch device.", show_default="CUDA if present")]
+Out = Annotated[Path, typer.Option(help="The folder for the report and the results.")]
+Files = Annotated[
+    list[Path] | None,
+    typer.Argument(help="CSV files with a header.", show_default="scikit-learn's tables"),
+]
+Model = Annotated[
+    str | None, typer.Option(help="A model's name or path.", show_default="a bundled one")
+]
 TaskOption = Annotated[
     str | None, typer.Option(help="classification or regression, for a path that holds both.")
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random draw.")]
+Target = Annotated[str | None, typer.Option(help="The column to predict.", show_default="the last")]
+Categorical = Annotated[
+    list[str] | None, typer.Option(help="A column to read as categories. Repeatable.")
+]
+NContext = Annotated[
+    int | None, typer.Option(min=2, help="Most context rows.", show_default="1000")
+]
+NTest = Annotated[int | None, typer.Option(min=1, help="Most test rows.", show_default="500")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31, help="Seeds every random draw.")]
+Device = Annotated[str | None, typer.Option(help="A torch device.", show_default="CUDA if present")]
 
 
 @app.callback()
@@ -28,27 +46,14 @@ def commands() -> None:
 
 @app.command()
 def self_repair(
-    out: Annotated[Path, typer.Option(help="The folder for the report and the results.")],
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(help="CSV files with a header.", show_default="scikit-learn's tables"),
-    ] = None,
-    model: Annotated[
-        str | None, typer.Option(help="A model's name or path.", show_default="a bundled one")
-    ] = None,
+    out: Out,
+    files: Files = None,
+    model: Model = None,
     task: TaskOption = None,
-    target: Annotated[
-        str | None, typer.Option(help="The column to predict.", show_default="the last")
-    ] = None,
-    categorical: Annotated[
-        list[str] | None, typer.Option(help="A column to read as categories. Repeatable.")
-    ] = None,
-    n_context: Annotated[
-        int | None, typer.Option(min=2, help="Most context rows.", show_default="1000")
-    ] = None,
-    n_test: Annotated[
-        int | None, typer.Option(min=1, help="Most test rows.", show_default="500")
-    ] = None,
+    target: Target = None,
+    categorical: Categorical = None,
+    n_context: NContext = None,
+    n_test: NTest = None,
     unit: Annotated[str, typer.Option(help="What to ablate: layer, sublayer or head.")] = "layer",
     donors: Annotated[int, typer.Option(min=1, help="Most donor tables for each table.")] = 8,
     threshold: Annotated[float, typer.Option(help="The smallest effect that counts.")] = 0.1,
@@ -56,25 +61,58 @@ def self_repair(
     device: Device = None,
 ) -> None:
     """Measure whether later layers make up for an ablated one, and write a report."""
-    from hooked_tabular import Table
     from hooked_tabular.studies import self_repair as study
-    from hooked_tabular.studies.tables import infer_task, name_files, sample_tables
 
-    if not files and (target or categorical):
-        raise typer.BadParameter("--target and --categorical describe files, and none was given.")
     settings = study.Settings(donors, seed, threshold, unit=unit)  # type: ignore[arg-type]
-    tables = {
-        name: Table.from_file(path, target, n_context, n_test, seed, categorical=categorical or ())
-        for name, path in name_files(files or []).items()
-    }
-    if model is None:
-        model = (
-            "mini-regressor" if (task or infer_task(tables)) == "regression" else "mini-classifier"
-        )
-    loaded = _load(model, task, device)
-    tables = tables or sample_tables(loaded.cfg.task, n_context, n_test, seed)
-    result = study.run(loaded, tables, out, settings, model_name=Path(model).name)
+    loaded, name, tables = _set_up(
+        files, model, task, target, categorical, n_context, n_test, seed, device
+    )
+    result = study.run(loaded, tables, out, settings, name)
     print(result.verdict.headline, result.verdict.explanation)
+    print(f"Report: {result.report.resolve()}")
+
+
+@app.command()
+def layer_dynamics(
+    out: Out,
+    files: Files = None,
+    model: Model = None,
+    task: TaskOption = None,
+    target: Target = None,
+    categorical: Categorical = None,
+    n_context: NContext = None,
+    n_test: NTest = None,
+    lens_tables: Annotated[
+        int, typer.Option(min=1, help="Synthetic tables to tune the lens on.")
+    ] = 200,
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Skip, repeat and swap each layer, follow it with a tuned lens, and write a report."""
+    from hooked_tabular.studies import layer_dynamics as study
+
+    loaded, name, tables = _set_up(
+        files, model, task, target, categorical, n_context, n_test, seed, device
+    )
+    result = study.run(loaded, tables, out, study.Settings(seed, lens_tables), name)
+    print(f"Report: {result.report.resolve()}")
+
+
+@app.command()
+def looking_glass(
+    out: Out,
+    model: Annotated[str, typer.Option(help="A regressor's name or path.")] = "mini-regressor",
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 3,
+    n_context: Annotated[int, typer.Option(min=100, help="Context rows.")] = 1000,
+    n_test: Annotated[int, typer.Option(min=100, help="Test rows.")] = 1000,
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Probe a regressor for coefficients, intermediates and its answer, and write a report."""
+    from hooked_tabular.studies import looking_glass as study
+
+    settings = study.Settings(seeds, seed, n_context, n_test)
+    result = study.run(_load(model, "regression", device), out, settings, Path(model).name)
     print(f"Report: {result.report.resolve()}")
 
 
@@ -134,7 +172,39 @@ def train(
     print(f"Saved to {out.resolve()}")
 
 
-def _load(model: str, task: str | None, device: str | None) -> "HookedTabularTransformer":
+def _set_up(
+    files: list[Path] | None,
+    model: str | None,
+    task: str | None,
+    target: str | None,
+    categorical: list[str] | None,
+    n_context: int | None,
+    n_test: int | None,
+    seed: int,
+    device: str | None,
+) -> tuple[HookedTabularTransformer, str, dict[str, Table]]:
+    """A study's model, that model's name, and its tables."""
+    from hooked_tabular import Table
+    from hooked_tabular.studies.tables import infer_task, name_files, sample_tables
+
+    if not files and (target or categorical):
+        raise typer.BadParameter("--target and --categorical describe files, and none was given.")
+    tables = {
+        name: Table.from_file(path, target, n_context, n_test, seed, categorical=categorical or ())
+        for name, path in name_files(files or []).items()
+    }
+    if model is None:
+        regress = (task or infer_task(tables)) == "regression"
+        model = "mini-regressor" if regress else "mini-classifier"
+    loaded = _load(model, task, device)
+    return (
+        loaded,
+        Path(model).name,
+        tables or sample_tables(loaded.cfg.task, n_context, n_test, seed),
+    )
+
+
+def _load(model: str, task: str | None, device: str | None) -> HookedTabularTransformer:
     from hooked_tabular import HookedTabularTransformer
 
     return HookedTabularTransformer.from_pretrained(model, task, device)  # type: ignore[arg-type]

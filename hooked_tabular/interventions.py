@@ -74,14 +74,17 @@ def steer(vector: Direction, strength: float = 1.0, **where: Any) -> HookFunctio
     return confine(lambda x, hook: x + strength * _fitted(vector, x, hook), **where)
 
 
-def project_out(direction: Direction, **where: Any) -> HookFunction:
-    """Remove the component along a direction."""
+def project_out(
+    direction: Direction, centre: Direction | None = None, **where: Any
+) -> HookFunction:
+    """Set the component along a direction to zero, or to that of `centre`, such as the mean."""
     if not direction.any():
         raise InputError("The direction to project out is zero.")
 
     def project(x: Tensor, hook: HookPoint) -> Tensor:
         unit = _fitted(direction / direction.norm(), x, hook)
-        return x - (x @ unit)[..., None] * unit
+        offset = x if centre is None else x - _fitted(centre, x, hook)
+        return x - (offset @ unit)[..., None] * unit
 
     return confine(project, **where)
 

@@ -8,6 +8,7 @@ from tqdm.auto import tqdm
 
 from hooked_tabular.components.sublayer import Sublayer
 from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.errors import HookNameError, InputError, nearest
 from hooked_tabular.hooks import HookPoint, attached
 from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
 from hooked_tabular.model import HookedTabularTransformer
@@ -66,3 +67,33 @@ class SteppedRun:
             self.resid = self.model.run_blocks(start, self.layout, [layer])
         self.layer = layer + 1
         return start, values
+
+
+def find_points(
+    model: HookedTabularTransformer, site: str, layers: Iterable[int] | None = None
+) -> list[HookPoint]:
+    """The point with this full name, or the points of every layer given a name without its layer.
+
+    That is "sample_attn.hook_z" for `blocks`, or "row_blocks.mlp.hook_out" for another stage.
+    """
+    by_site: dict[str, list[HookPoint]] = {}
+    for name, point in model.hook_dict.items():
+        stage, layer, *within = name.split(".")
+        by_site[name] = [point]
+        if layer.isdigit():
+            for key in [[stage, *within], within][: 1 + (stage == "blocks")]:
+                by_site.setdefault(".".join(key), []).append(point)
+    if site not in by_site:
+        raise HookNameError(f"No hook is named {site!r}. Nearest: {nearest(site, by_site)}.")
+    points = by_site[site]
+    if layers is not None:
+        wanted = {model.check_layer(layer, points[0].stage) for layer in layers}
+        points = [point for point in points if point.layer() in wanted]
+    if not points:
+        raise InputError(f"layers={layers!r} leaves nothing of {site!r}.")
+    return points
+
+
+def depth_points(model: HookedTabularTransformer) -> list[HookPoint]:
+    """The stream at each depth: every block's input, then the last one's output."""
+    return [*(block.hook_resid_pre for block in model.blocks), model.blocks[-1].hook_resid_post]

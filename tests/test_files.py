@@ -67,11 +67,14 @@ def test_iso_dates_and_infinities(tmp_path):
         ("a,b\n03/04/2025,x\n05/04/2025,y\n", "Line 2 has '03/04/2025'"),
         ("a,b\n2025-02-30,x\n2025-02-01,y\n", "Line 2 has '2025-02-30'"),
         ('a,b\n1,x\n2,"y\n3,x\n4,y\n', "quote"),
+        ("a;b\n3.959;x\n870;y\n", "Line 2 has '3.959'.*decimals or thousands"),
+        (CLEAN + "Total,1605,,\n", "Line 17 looks like a summary"),
+        (CLEAN.replace("107", "１０７"), "Line 9 has '１０７'"),
         ("a,b\n", "a header and rows"),
         (b"", "a header and rows"),
         (b"PK\x03\x04\x00\x00\xff\x81\x00", "not text"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_what_is_ambiguous_is_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):

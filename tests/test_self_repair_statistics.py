@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from scipy.stats import linregress
 
-from hooked_tabular.studies.self_repair.measure import Settings, choose_donors
+from hooked_tabular.studies.self_repair.measure import Settings
 from hooked_tabular.studies.self_repair.statistics import regions, summarise
 from hooked_tabular.studies.self_repair.verdict import judge
+from hooked_tabular.studies.tables import choose_donors
 
 SETTINGS = Settings(n_resamples=500)
 SHAPE = (15, 12, 8)  # table, layer, donor
@@ -103,7 +104,7 @@ def test_intervals_are_over_tables():
 
 def test_donors_are_other_tables_whatever_their_order():
     pool = list("abcdefghijklmno")
-    donors = choose_donors("c", pool, SETTINGS)
+    donors = choose_donors("c", pool, 8, 0)
     assert len(set(donors) - {"c"}) == 8
-    assert donors == choose_donors("c", pool[::-1], SETTINGS)
-    assert donors != choose_donors("c", pool, Settings(seed=1))
+    assert donors == choose_donors("c", pool[::-1], 8, 0)
+    assert donors != choose_donors("c", pool, 8, 1)

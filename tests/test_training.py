@@ -10,10 +10,11 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 from hooked_tabular import HookedTabularTransformer, Table, training
 from hooked_tabular.config import TASKS
+from hooked_tabular.data import prior
 from hooked_tabular.errors import InputError
 from hooked_tabular.loading.registry import BUNDLED
 from hooked_tabular.studies.tables import sample_tables
-from hooked_tabular.training import batches, loop, prior
+from hooked_tabular.training import batches, loop
 from hooked_tabular.training.muon import orthogonalise
 
 

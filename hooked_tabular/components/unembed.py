@@ -46,17 +46,21 @@ class Unembed(HookedModule):
 
     def decode(self, resid: Resid, layout: Layout) -> Output:
         """Decode a stream that covers `needs(layout)`."""
+        return self.read_out(self.read(resid, layout), layout)
+
+    def read(self, resid: Resid, layout: Layout) -> Float[Tensor, "batch test_row d_model"]:
+        """`hook_in` at each test row's label token."""
         normed = apply_norm(self.norm, self.needs(layout)(resid), layout)
-        return self.read_out(self.hook_in(normed, layout)[:, -layout.n_test :, -1], layout)
+        return self.hook_in(normed, layout)[:, -layout.n_test :, -1]
 
     def read_out(self, read: Float[Tensor, "batch test_row d_model"], layout: Layout) -> Output:
-        """The output, given `hook_in` at each test row's label token."""
-        output = self.hook_out(self.decoder(read), layout)
-        return output if layout.n_classes is None else _context_classes(output, layout.n_classes)
+        return context_classes(self.hook_out(self.decoder(read), layout), layout)
 
 
-def _context_classes(logits: Output, n_classes: tuple[int, ...]) -> Output:
+def context_classes(logits: Output, layout: Layout) -> Output:
     """One logit per class. A table with fewer classes than others in its batch gets -inf."""
+    if (n_classes := layout.n_classes) is None:
+        return logits
     logits = logits[..., : max(n_classes)]
     if len(set(n_classes)) == 1:
         return logits

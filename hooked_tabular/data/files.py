@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable
 from itertools import islice
@@ -17,27 +18,33 @@ SEPARATORS = ",;\t|"
 MISSING_NUMBERS = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 """Missing in a column of numbers or dates. Among words, only an empty cell is."""
 
-NUMBER = r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)"
-DECIMAL_COMMA = r"(?i)[+-]?\d+(,\d+)?(e[+-]?\d+)?"
-THOUSANDS_COMMA = r"[+-]?[1-9]\d{0,2}(,\d{3})?|0"
-DRESSED_NUMBER = r"['(+\-−$€£¥\s]*\d[\d.,'’\s]*[%$€£¥)\-\s]*"
-ISO_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
-OTHER_DATE = r"\d{1,4}[./-](\d\d?|[A-Za-z]{3})[./-]\d{2,4}([T ].*)?"
+NUMBER = r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf(inity)?)"
+DECIMAL_COMMA = r"(?i)[+-]?[0-9]+(,[0-9]+)?(e[+-]?[0-9]+)?"
+THOUSANDS_COMMA = r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})?|0"
+THOUSANDS_POINT = THOUSANDS_COMMA.replace(",[", r"\.[")
+DRESSED_NUMBER = r"['(+\-−$€£¥\s]*[0-9][0-9.,'’\s]*[%$€£¥)\-\s]*"
+ISO_DATE = r"[0-9]{4}-[0-9][0-9]-[0-9][0-9]([T ][0-9][0-9]:[0-9][0-9].*)?"
+OTHER_DATE = r"[0-9]{1,4}[./-]([0-9][0-9]?|[A-Za-z]{3})[./-][0-9]{2,4}([T ].*)?"
 
 
 def read_csv(path: Path, categorical: Collection[Hashable] = ()) -> pd.DataFrame:
     """The file's rows, numbered from 0, with each column as numbers, dates or text."""
-    lines, rows = zip(*_rows(_text(path)), strict=True)
+    separator, numbered = _rows(_text(path))
+    lines, rows = zip(*numbered, strict=True)
+    if re.fullmatch(r"(?i)(grand )?(totals?|sum|average|mean):?", rows[-1][0]) and all(
+        row[0] != rows[-1][0] for row in rows[:-1]
+    ):
+        raise InputError(f"Line {lines[-1]} looks like a summary of the others. Remove it.")
     cells = pd.DataFrame(rows[1:], index=lines[1:], columns=_header(rows, lines), dtype="str")
     cells = cells.loc[:, (cells.columns != "") | (cells != "").any()]
     ids = pd.RangeIndex(len(cells))
     if cells.columns[0] == "" and cells.iloc[:, 0].is_unique:  # row names, as pandas and R write
-        ids, cells = pd.Index(_parse(cells.iloc[:, 0], True)), cells.iloc[:, 1:]
+        ids, cells = pd.Index(_parse(cells.iloc[:, 0], True, separator)), cells.iloc[:, 1:]
     if "" in cells.columns:
         raise InputError(
             f"Line {lines[0]} leaves a column without a name. If it is a title, remove it."
         )
-    parsed = [_parse(column, name in categorical) for name, column in cells.items()]
+    parsed = [_parse(column, name in categorical, separator) for name, column in cells.items()]
     return pd.concat(parsed, axis=1).set_axis(ids.rename(None))
 
 
@@ -51,8 +58,8 @@ def _text(path: Path) -> str:
     return str(decoded)
 
 
-def _rows(text: str) -> list[tuple[int, list[str]]]:
-    """Each row that is not empty, with its line number."""
+def _rows(text: str) -> tuple[str, list[tuple[int, list[str]]]]:
+    """The separator, and each row that is not empty, with its line number."""
 
     def split(separator: str, limit: int | None = None) -> list[tuple[int, list[str]]]:
         source = io.StringIO(text, newline="")
@@ -60,7 +67,7 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
         reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=not limit)
         try:
             rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-            return list(islice(((line, row) for line, row in rows if any(row)), limit))
+            return list(islice(((line, row) for line, row in rows if set(row) - {"", "-"}), limit))
         except csv.Error as error:
             raise InputError(
                 f"Line {reader.line_num} is not CSV ({error}). Is a quote unmatched?"
@@ -70,13 +77,13 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
         widths = Counter(len(row) for _, row in split(separator, 200) if len(row) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
-    rows = split(max(SEPARATORS, key=agreement))
+    rows = split(best := max(SEPARATORS, key=agreement))
     if len(rows) < 2 or max(len(row) for _, row in rows) < 2:
         raise InputError(
             "Expected a header and rows of at least two cells, "
             "separated by commas, semicolons, tabs or bars."
         )
-    return rows
+    return best, rows
 
 
 def _header(rows: tuple[list[str], ...], lines: tuple[int, ...]) -> list[str]:
@@ -105,7 +112,7 @@ def _header(rows: tuple[list[str], ...], lines: tuple[int, ...]) -> list[str]:
     return header
 
 
-def _parse(cells: pd.Series, categorical: bool) -> pd.Series:
+def _parse(cells: pd.Series, categorical: bool, separator: str) -> pd.Series:
     """One column. Its index holds line numbers."""
     filled = cells[~cells.str.lower().isin(MISSING_NUMBERS)]
     distinct = filled.drop_duplicates()
@@ -114,6 +121,13 @@ def _parse(cells: pd.Series, categorical: bool) -> pd.Series:
         return words
     numbers = distinct.str.fullmatch(NUMBER)
     if numbers.all():
+        # Where semicolons separate, the decimal mark is often the comma, and 3.959 is 3959.
+        pointed = distinct[distinct.str.contains(".", regex=False)]
+        if separator == ";" and len(pointed) and distinct.str.fullmatch(THOUSANDS_POINT).all():
+            raise InputError(
+                f"Line {pointed.index[0]} has {pointed.iloc[0]!r} in the column {cells.name!r}, "
+                "whose point may mark decimals or thousands. Save it with commas between cells."
+            )
         return pd.to_numeric(filled).reindex(cells.index)
     if categorical:
         return words

@@ -8,9 +8,9 @@ import xarray as xr
 from hooked_tabular import metrics
 from hooked_tabular.layout import Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.patching.grid import Grid, find_points, patches
+from hooked_tabular.patching.grid import Grid, patches
 from hooked_tabular.patching.pair import Direction, Pair, Run
-from hooked_tabular.runs import SteppedRun, owner, progress_bar
+from hooked_tabular.runs import SteppedRun, find_points, owner, progress_bar
 
 
 @torch.no_grad()

@@ -9,9 +9,9 @@ from hooked_tabular import metrics
 from hooked_tabular.errors import InputError
 from hooked_tabular.layout import Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.patching.grid import Grid, find_points
+from hooked_tabular.patching.grid import Grid
 from hooked_tabular.patching.pair import Direction, Pair, Run
-from hooked_tabular.runs import recording
+from hooked_tabular.runs import find_points, recording
 
 
 def attribution_patch(

@@ -1,6 +1,6 @@
 """The sites of a sweep: hook points, the slices of each, and the labelled result."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -12,36 +12,10 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from hooked_tabular import names, positions
-from hooked_tabular.errors import HookNameError, InputError, check_choice, nearest
+from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.hooks import HookFunction, HookPoint
 from hooked_tabular.layout import Rows, Tokens
-from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.patching.pair import Pair
-
-
-def find_points(
-    model: HookedTabularTransformer, site: str, layers: Iterable[int] | None
-) -> list[HookPoint]:
-    """The point with this full name, or the points of every layer given a name without its layer.
-
-    That is "sample_attn.hook_z" for `blocks`, or "row_blocks.mlp.hook_out" for another stage.
-    """
-    by_site: dict[str, list[HookPoint]] = {}
-    for name, point in model.hook_dict.items():
-        stage, layer, *within = name.split(".")
-        by_site[name] = [point]
-        if layer.isdigit():
-            for key in [[stage, *within], within][: 1 + (stage == "blocks")]:
-                by_site.setdefault(".".join(key), []).append(point)
-    if site not in by_site:
-        raise HookNameError(f"No hook is named {site!r}. Nearest: {nearest(site, by_site)}.")
-    points = by_site[site]
-    if layers is not None:
-        wanted = {model.check_layer(layer, points[0].stage) for layer in layers}
-        points = [point for point in points if point.layer() in wanted]
-    if not points:
-        raise InputError(f"layers={layers!r} leaves nothing of {site!r}.")
-    return points
 
 
 class Grid:

@@ -13,11 +13,12 @@ from hooked_tabular.errors import InputError
 from hooked_tabular.hooks import HookPoint
 from hooked_tabular.layout import Crop, Indices, Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.patching.grid import Grid, find_points, patches
+from hooked_tabular.patching.grid import Grid, patches
 from hooked_tabular.patching.pair import Direction, Pair, Run
 from hooked_tabular.positions import Where
 from hooked_tabular.runs import (
     SteppedRun,
+    find_points,
     frozen_crop,
     owner,
     progress_bar,

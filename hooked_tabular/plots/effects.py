@@ -11,9 +11,9 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
 
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7")  # Okabe and Ito's, for colour-blind readers
+from hooked_tabular.plots.style import GREY, LIGHT_GREY, PALETTE, finish
+
 LINEAR_UP_TO = 2.5
-GREY = "#6b7680"
 
 
 def effects_scatter(panels: Mapping[str, pd.DataFrame], threshold: float | None = None) -> Figure:
@@ -50,7 +50,7 @@ def effects_scatter(panels: Mapping[str, pd.DataFrame], threshold: float | None 
         corner = {"xycoords": "axes fraction", "color": GREY}
         ax.annotate("repair: TE < DE", (0.97, 0.03), ha="right", **corner)
         ax.set(xlim=limits, ylim=limits, xlabel=f"direct effect (DE){note}", box_aspect=1)
-        _finish(ax, title)
+        finish(ax, title)
     axes[0].set_ylabel(f"total effect (TE){note}")
     bar = figure.colorbar(dots, ax=axes, label="layer", shrink=0.8, ticks=MaxNLocator(integer=True))
     bar.minorticks_off()
@@ -90,11 +90,11 @@ def compensation_fits(points: pd.DataFrame, fits: pd.DataFrame) -> Figure:
         ax.plot(
             ends,
             ce.mean() + fit["slope"] * (ends - de.mean()),
-            color=PALETTE[1] if fit["eligible"] else "#c9d0d6",
+            color=PALETTE[1] if fit["eligible"] else LIGHT_GREY,
         )
         ax.locator_params(nbins=3)
         ax.tick_params(labelsize=8)
-        _finish(ax, f"layer {unit}\nslope {fit['slope']:+.2f}, R² {fit['r2']:.2f}")
+        finish(ax, f"layer {unit}\nslope {fit['slope']:+.2f}, R² {fit['r2']:.2f}")
     figure.supxlabel("direct effect (DE)", fontsize=10)
     figure.supylabel("CE = DE − TE", fontsize=10)
     return figure
@@ -107,9 +107,3 @@ def _compress_tails(ax: Axes) -> None:
         ticks = np.array([0.5, 1, 2, 5, 10, 100, 1e3, 1e4, 1e5, 1e6])
         axis.set_major_locator(FixedLocator([*-ticks[::-1], 0, *ticks]))
         axis.set_major_formatter("{x:g}")
-
-
-def _finish(ax: Axes, title: str) -> None:
-    ax.axhline(0, color="#c9d0d6", linewidth=0.8, zorder=0.5)
-    ax.set_title(title, fontsize=10, parse_math=False)
-    ax.spines[["top", "right"]].set_visible(False)

@@ -6,6 +6,7 @@ import io
 import json
 import platform
 from collections.abc import Mapping
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import hooked_tabular
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.storage import replacing
+from hooked_tabular.studies.tables import Pool
 
 FORMAT_VERSION = 1
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -34,16 +36,31 @@ TEMPLATES.filters["number"] = lambda x, spec=".2f": (
 )
 
 
-def describe_model(model: HookedTabularTransformer) -> dict[str, Any]:
-    return {
+def open_run(
+    out: str | Path,
+    study: str,
+    model: HookedTabularTransformer,
+    model_name: str | None,
+    settings: Mapping[str, Any],
+    pool: Pool | None = None,
+) -> "OutputFolder":
+    """Claim a folder for a run, and record in it what the run is."""
+    if model.hooked:
+        raise InputError("The model has hooks attached, which a study's record could not describe.")
+    described = {
         "family": model.cfg.family,
-        "config": dict(vars(model.cfg)),
+        "config": asdict(model.cfg),
         "dtype": str(model.dtype),
         "weights_sha256": model.weights_hash(),
     }
+    identity = {"study": study, "model": described, "settings": settings}
+    notes = {"model_name": model_name or model.cfg.family, **_environment(model)}
+    if pool is not None:
+        identity["tables"], notes["donors"] = pool.hashes, pool.donors
+    return OutputFolder(Path(out), identity, notes)
 
 
-def describe_environment(model: HookedTabularTransformer) -> dict[str, Any]:
+def _environment(model: HookedTabularTransformer) -> dict[str, Any]:
     versions = {name: version(name) for name in ("torch", "numpy", "pandas", "scikit-learn")}
     versions |= {"hooked_tabular": hooked_tabular.__version__, "python": platform.python_version()}
     checkpoint = None
@@ -59,7 +76,7 @@ class OutputFolder:
 
     def __init__(self, path: Path, identity: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
         """`identity` is what decides the results; `notes` is recorded beside it."""
-        self.path = path
+        self.path, self.model_name = path, notes["model_name"]
         identity = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
         try:
             self._check(identity)
@@ -96,7 +113,8 @@ class OutputFolder:
         return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
     def write_report(self, template: str, **values: Any) -> Path:
-        return self._write("report.html", TEMPLATES.get_template(template).render(values).encode())
+        page = TEMPLATES.get_template(template).render(values, model_name=self.model_name)
+        return self._write("report.html", page.encode())
 
     def _write(self, name: str, content: bytes) -> Path:
         with replacing(self.path / name) as path:

@@ -1,17 +1,24 @@
 """The tables that a study runs on: the user's files, or the real ones that scikit-learn ships."""
 
 import hashlib
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from sklearn import datasets
+from tqdm.auto import tqdm
 
 from hooked_tabular.config import Task
+from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError
+from hooked_tabular.errors import DroppedColumnsWarning, InputError
+from hooked_tabular.model import HookedTabularTransformer
 
 MOST_CLASSES = 10
+SCORE_FLOOR = 1e-6
+"""The least that a clean score counts for, when effects are divided by it."""
 
 
 def sample_tables(
@@ -71,3 +78,51 @@ def table_hash(table: Table) -> str:
         if part is not None:
             digest.update(pd.util.hash_pandas_object(part).to_numpy().tobytes())
     return digest.hexdigest()
+
+
+def choose_donors(name: str, pool: Sequence[str], n_donors: int, seed: int) -> list[str]:
+    """Up to `n_donors` of the other tables, whatever order they were given in."""
+    others = sorted(other for other in pool if other != name)
+    order = np.random.RandomState(seed).permutation(len(others))
+    return [others[i] for i in sorted(order[:n_donors])]
+
+
+class Pool:
+    """A study's tables, all checked and encoded before any is measured, each with its donors.
+
+    A lone table gets its donors from the tables that scikit-learn ships.
+    """
+
+    def __init__(
+        self, model: HookedTabularTransformer, tables: Mapping[str, Table], n_donors: int, seed: int
+    ) -> None:
+        if not tables:
+            raise InputError("The study needs at least one table.")
+        pool = dict(tables)
+        if len(tables) == 1:
+            samples = sample_tables(model.cfg.task, seed=seed)
+            pool = {f"scikit-learn/{name}": table for name, table in samples.items()} | pool
+        self.inputs = {name: _encode(model, name, table) for name, table in pool.items()}
+        self.hashes = {name: table_hash(table) for name, table in pool.items()}
+        self.donors = {name: choose_donors(name, list(pool), n_donors, seed) for name in tables}
+
+    def each(self, progress: bool) -> Iterator[tuple[str, Inputs, dict[str, Inputs]]]:
+        """Each table with its donors, under a progress bar that counts cells."""
+        cost = {name: self.inputs[name].x.numel() for name in self.donors}
+        bar_format = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+        with tqdm(total=sum(cost.values()), bar_format=bar_format, disable=not progress) as bar:
+            for number, (name, donors) in enumerate(self.donors.items(), start=1):
+                bar.set_description(f"{name} ({number} of {len(cost)})")
+                yield name, self.inputs[name], {donor: self.inputs[donor] for donor in donors}
+                bar.update(cost[name])
+
+
+def _encode(model: HookedTabularTransformer, name: str, table: Table) -> Inputs:
+    """The report lists dropped columns, so they need no warning."""
+    try:
+        if table.y_test is None:
+            raise InputError("The study needs the test rows' labels: give the table a y_test.")
+        with warnings.catch_warnings(action="ignore", category=DroppedColumnsWarning):
+            return model.encode(table)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None

@@ -8,9 +8,9 @@ from numpy.random import Generator
 from torch import Tensor
 
 from hooked_tabular.components.readouts import BarDistribution
+from hooked_tabular.data import prior
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.training import prior
 
 MAX_COLUMNS = 100
 MAX_CONTEXT = 1000

@@ -1,6 +1,5 @@
 """The measurements: each table's effects, per layer and donor, in units of its clean score."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +10,7 @@ from hooked_tabular import ablations, effects, metrics
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
-
-SCORE_FLOOR = 1e-6
+from hooked_tabular.studies.tables import SCORE_FLOOR
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,6 @@ class Settings:
     def unit_columns(self) -> list[str]:
         """The columns that name a unit."""
         return list(effects.UNITS[: effects.UNITS.index(self.unit) + 1])
-
-
-def choose_donors(name: str, pool: Sequence[str], settings: Settings) -> list[str]:
-    """Up to `n_donors` of the other tables, whatever order they were given in."""
-    others = sorted(other for other in pool if other != name)
-    order = np.random.RandomState(settings.seed).permutation(len(others))
-    return [others[i] for i in sorted(order[: settings.n_donors])]
 
 
 def measure(

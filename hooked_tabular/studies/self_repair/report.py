@@ -39,7 +39,6 @@ def write(
     by_donor: pd.DataFrame,
     facts: list[TableFacts],
     model: HookedTabularTransformer,
-    model_name: str,
     settings: Settings,
 ) -> tuple[pd.DataFrame, Verdict, Path]:
     folder.write_csv("effects_by_donor.csv", by_donor)
@@ -73,7 +72,6 @@ def write(
     last_ce = main.points.loc[main.points["unit"].isin(last), "ce"].abs().max()
     page = folder.write_report(
         "self_repair.html",
-        model_name=model_name,
         cfg=model.cfg,
         settings=settings,
         verdict=verdict,

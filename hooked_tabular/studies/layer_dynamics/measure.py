@@ -1,0 +1,114 @@
+"""The measurements on one table. Each yields lines of (experiment, panel, series, x, value)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import xarray as xr
+from sklearn.metrics import r2_score, roc_auc_score
+from torch import Tensor
+
+from hooked_tabular import interventions, metrics
+from hooked_tabular.cache import ActivationCache
+from hooked_tabular.components.unembed import Output
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.lens import TunedLens
+from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.studies.tables import SCORE_FLOOR
+
+Line = tuple[str, str, str | int, int, float]
+
+CLEAN = "clean"
+
+
+class TableRuns:
+    def __init__(self, model: HookedTabularTransformer, inputs: Inputs) -> None:
+        self.model, self.inputs = model, inputs
+        self.output, self.cache = model.run_with_cache(inputs)
+        self._scorer = metrics.scorer(model, inputs)
+        self._size = max(abs(self._median(self.output)), SCORE_FLOOR)
+
+    def schedules(self) -> Iterator[Line]:
+        """Each layer left out, run twice, and exchanged with the next."""
+        model, layout, n_layers = self.model, self.cache.layout, self.model.cfg.n_layers
+        for i in range(n_layers):
+            yield from self._scored("schedules", "", CLEAN, i, self.output)
+            orders = {"skipped": [], "repeated": [i, i]}
+            rest = {name: [*order, *range(i + 1, n_layers)] for name, order in orders.items()}
+            if i + 1 < n_layers:
+                rest["swapped with the next"] = [i + 1, i, *range(i + 2, n_layers)]
+            for name, order in rest.items():
+                resid = model.run_blocks(self.cache["resid_pre", i], layout, order)
+                yield from self._scored("schedules", "", name, i, model.unembed(resid, layout))
+
+    def recovery(self, lens: TunedLens, donor: ActivationCache, seed: int) -> Iterator[Line]:
+        """The tuned lens at each depth after one layer's write is zeroed, or drawn from a donor."""
+        hooks = {"skipped": interventions.ablate(), "resampled": interventions.ablate(donor, seed)}
+        clean = lens(self.model, self.inputs)
+        for name, hook in hooks.items():
+            for depth, output in enumerate(clean):
+                yield from self._scored("recovery", f", {name}", CLEAN, depth, output)
+            for layer in range(self.model.cfg.n_layers):
+                with self.model.hooks([(("write", layer), hook)]):
+                    outputs = lens(self.model, self.inputs)
+                for depth in range(layer, len(outputs)):
+                    yield from self._scored("recovery", f", {name}", layer, depth, outputs[depth])
+
+    def distortion(self, donor: ActivationCache, seed: int) -> Iterator[Line]:
+        """How far each way of replacing a write takes the test rows' label tokens."""
+        layout = self.cache.layout
+        hooks = {
+            "skipped": interventions.ablate(),
+            "resampled from a donor": interventions.ablate(donor, seed),
+            "resampled from this table": interventions.ablate(self.cache, seed),
+        }
+        for layer in range(self.model.cfg.n_layers):
+            start, clean = self.cache["resid_pre", layer], self.cache["resid_post", layer]
+            for name, hook in hooks.items():
+                with self.model.hooks([(("write", layer), hook)]):
+                    ablated = self.model.run_blocks(start, layout, [layer])
+                before, after, other = (
+                    x[0, layout.test_rows, -1].float() for x in (start, clean, ablated)
+                )
+                values = {
+                    "norm of the stream, over clean": other.norm(dim=-1) / after.norm(dim=-1),
+                    "cosine with the clean stream": torch.cosine_similarity(other, after),
+                }
+                if name != "skipped":
+                    values["cosine with the clean write"] = torch.cosine_similarity(
+                        other - before, after - before
+                    )
+                for panel, rows in values.items():
+                    yield "distortion", panel, name, layer, rows.mean().item()
+
+    def _median(self, output: Output) -> float:
+        return metrics.reduce_scores(self._scorer(output), "median", None).item()
+
+    def _scored(
+        self, experiment: str, suffix: str, series: str | int, x: int, output: Output
+    ) -> Iterator[Line]:
+        """Both a ranking score, which saturates, and the margin, which does not."""
+        assert self.inputs.y_test is not None
+        decoded: Tensor = self.model.decode(output, self.inputs)[0].cpu()
+        truth = self.inputs.y_test[0].cpu()
+        if self.model.cfg.task == "regression":
+            names, skill = ("R²", "−error²"), r2_score(self.inputs.original_labels(truth), decoded)
+        else:
+            present = truth.unique().tolist()
+            aucs = [roc_auc_score(truth == c, decoded[:, c]) for c in present if len(present) > 1]
+            names, skill = ("AUC", "margin"), np.mean(aucs) if aucs else np.nan
+        yield experiment, names[0] + suffix, series, x, skill
+        yield (
+            experiment,
+            f"median {names[1]} over |clean|{suffix}",
+            series,
+            x,
+            self._median(output) / self._size,
+        )
+
+
+def by_depth(measures: xr.Dataset) -> Iterator[Line]:
+    """Lines for the representation measures that have one value at each depth."""
+    for name, panel in (("separation", "class separation"), ("effective_rank", "effective rank")):
+        for depth, value in enumerate(measures[name].to_numpy() if name in measures else ()):
+            yield "representations", panel, CLEAN, depth, value
