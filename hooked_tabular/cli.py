@@ -145,9 +145,12 @@ def verify(
     print(f"{model} against {result.against}\n")
     print(f"{'':20}{'largest error':>14}{'largest value':>16}")
     for name, error in result.errors.items():
-        mark = "" if error <= check.TOLERANCE else "  too large"
+        mark = "" if result.within_tolerance(name) else "  too large"
         print(f"{name:20}{error:>14.1e}{result.sizes[name]:>16.3g}{mark}")
-    print(f"\n{'Passed' if result.passed else 'FAILED'}: the tolerance is {check.TOLERANCE:.0e}.")
+    print(
+        f"\n{'Passed' if result.passed else 'FAILED'}. The tolerance is {check.TOLERANCE:.0e}, "
+        f"and in proportion for a block whose values pass {check.LARGE_VALUE}."
+    )
     raise typer.Exit(0 if result.passed else 1)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -108,9 +108,10 @@ class HookedTabularTransformer(Network):
             if clear_contexts:
                 point.ctx.clear()
 
+    @contextmanager
     def hooks(
         self, fwd_hooks: HookList = (), bwd_hooks: HookList = ()
-    ) -> AbstractContextManager[None]:
+    ) -> Iterator[HookedTabularTransformer]:
         """A scope in which these `(name or filter, function)` pairs are attached.
 
         A backward hook belongs to the runs made in the scope, whenever their gradients are taken.
@@ -123,7 +124,8 @@ class HookedTabularTransformer(Network):
                 for name in names.select(pair[0], self.points):
                     yield self.points[name].add_hook(pair[1], direction)
 
-        return attached(chain(attach(fwd_hooks, "fwd"), attach(bwd_hooks, "bwd")))
+        with attached(chain(attach(fwd_hooks, "fwd"), attach(bwd_hooks, "bwd"))):
+            yield self
 
     def run_with_hooks(
         self,

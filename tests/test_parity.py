@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import assert_parity, assert_sensitive, make_table, table_for
+from helpers import TOLERANCE, assert_parity, assert_sensitive, make_table, table_for
 from hypothesis import given
 from hypothesis import strategies as st
 from standins import FAMILIES_AND_TASKS, FULL_SIZE, tabfm
@@ -24,7 +24,7 @@ def test_full_size(family, task, tmp_path):
     model = HookedTabularTransformer.from_pretrained(path, task, "cpu")
     result = verify(model)
     path.unlink()
-    assert result.passed, result.errors
+    assert all(error <= TOLERANCE for error in result.errors.values()), result.errors
     assert_sensitive(model, model.encode(table_for(task)))
 
 

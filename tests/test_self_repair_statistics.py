@@ -108,3 +108,9 @@ def test_donors_are_other_tables_whatever_their_order():
     assert len(set(donors) - {"c"}) == 8
     assert donors == choose_donors("c", pool[::-1], 8, 0)
     assert donors != choose_donors("c", pool, 8, 1)
+
+
+def test_one_repaired_table_is_no_mass_under_the_diagonal():
+    summary = summary_of(0.0, (np.arange(15) == 0)[:, None, None] * 1.0)
+    assert summary.compensation[0] == 1
+    assert judge(summary).headline == "No evidence of self-repair."

@@ -58,3 +58,17 @@ def test_models_lists_names_sizes_and_terms(command, capsys):
     assert all(name in printed for name in MODELS)
     for fact in ("6,558 MB", "Non-commercial", "Built with StableAI LimiX", "Built with PriorLabs"):
         assert fact in printed
+
+
+def test_only_a_blocks_tolerance_grows_with_its_values():
+    result = verify.Verification(
+        "", {"blocks.0": 5e-4, "output": 5e-4}, {"blocks.0": 100, "output": 100}
+    )
+    assert [result.within_tolerance(name) for name in result.errors] == [True, False]
+
+
+def test_a_file_in_the_hubs_cache_can_be_verified(command, tiny_path, tmp_path):
+    """There, a name is a link to a file that has no suffix."""
+    (tmp_path / "3f9a").write_bytes(tiny_path().read_bytes())
+    (tmp_path / "model.ckpt").symlink_to(tmp_path / "3f9a")
+    assert command("verify", tmp_path / "model.ckpt") == 0

@@ -51,7 +51,7 @@ class Pair:
             output, self.source = model.run_with_cache(source.table)
         self.source_score = self.score(output)
 
-    def in_base(self) -> AbstractContextManager[None]:
+    def in_base(self) -> AbstractContextManager[object]:
         """The scope of the base run's own hooks."""
         return self.model.hooks(self._base_hooks)
 

@@ -19,6 +19,8 @@ from hooked_tabular.upstream.tabicl import TabICLReference
 from hooked_tabular.upstream.tabpfn import TabPFNReference
 
 TOLERANCE = 1e-4
+LARGE_VALUE = 10
+"""Float32 keeps about seven digits, so the tolerance of a block with larger values grows."""
 OUTPUT = "output"
 
 REFERENCES: dict[str, type[Reference]] = {
@@ -39,9 +41,13 @@ class Verification:
     sizes: dict[str, float]
     """The largest absolute value in each, as the publisher's code computes it."""
 
+    def within_tolerance(self, name: str) -> bool:
+        growth = 1 if name == OUTPUT else max(1, self.sizes[name] / LARGE_VALUE)
+        return self.errors[name] <= TOLERANCE * growth
+
     @property
     def passed(self) -> bool:
-        return all(error <= TOLERANCE for error in self.errors.values())
+        return all(map(self.within_tolerance, self.errors))
 
 
 def reference_for(model: HookedTabularTransformer) -> Reference:

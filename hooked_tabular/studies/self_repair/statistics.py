@@ -112,7 +112,8 @@ def summarise(lines: pd.DataFrame, last: Collection[str], settings: Settings) ->
             mean = _mean_where(values[tables], chosen[tables])
             return mean if per is None else mean / _mean_where(per[tables], chosen[tables])
 
-        low, high = _interval(of(boot))[:, 0] if enough else (np.nan, np.nan)
+        spread = chosen.any(axis=1).sum() >= MIN_TABLES
+        low, high = _interval(of(boot))[:, 0] if spread else (np.nan, np.nan)
         return float(of(np.arange(n_tables))), low, high
 
     everywhere = np.ones_like(te, dtype=bool)

@@ -69,10 +69,12 @@ def _mass(summary: Summary, unit: str) -> Check:
     value, low, high = summary.compensation
     evidence = f"No {unit} before the last has a direct effect above the threshold."
     if not math.isnan(value):
+        interval = f"95% interval {low:z.0%} to {high:z.0%}"
+        if math.isnan(low):
+            interval = f"in fewer than {MIN_TABLES} tables, too few for an interval"
         evidence = (
             f"Where a {unit} before the last has a direct effect, CE is {value:z.0%} of it "
-            f"(95% interval {low:z.0%} to {high:z.0%}). Repair needs at least "
-            f"{MIN_COMPENSATION:.0%}, and an interval above zero."
+            f"({interval}). Repair needs at least {MIN_COMPENSATION:.0%}, and an interval above 0."
         )
     passed = value >= MIN_COMPENSATION and low > 0
     return Check("Do the points lie under the diagonal?", bool(passed), evidence)

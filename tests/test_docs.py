@@ -1,0 +1,37 @@
+"""The manual's examples and the tutorials run, and its links lead somewhere."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    path: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+EXAMPLES = {
+    path.name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for path, text in PAGES.items()
+}
+
+
+@pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(EXAMPLES[page]), names)
+    assert not names["model"].hooked
+
+
+def test_links_lead_somewhere():
+    for path, text in PAGES.items():
+        for file, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", text):
+            assert (path.parent / file).exists(), f"{path.name}: {file}"
+            if heading:
+                assert f"## {heading}" in (path.parent / file).read_text(encoding="utf-8").lower()
+
+
+def test_the_first_tutorial_finds_its_column():
+    names = runpy.run_path(str(ROOT / "tutorials/first_look.py"))
+    assert names["by_token"].idxmax() == "income + rooms"
