@@ -12,7 +12,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from hooked_tabular.errors import HookError, check_choice
+from hooked_tabular.errors import HookError, InputError, check_choice
 from hooked_tabular.layout import Layout
 
 HookFunction = Callable[[Tensor, "HookPoint"], Tensor | None]
@@ -166,6 +166,10 @@ class HookedModule(nn.Module):
 
     def autograd(self, asked: bool, x: Tensor) -> torch.set_grad_enabled:
         """Autograd on if it was asked for, or implied by backward hooks or by `x`; else off."""
+        if asked and torch.is_inference_mode_enabled():
+            raise InputError(
+                "Gradients were asked for inside torch.inference_mode(), which has none."
+            )
         implied = x.requires_grad or any(point.bwd_hooks for point in self.points.values())
         return torch.set_grad_enabled(asked or (implied and torch.is_grad_enabled()))
 

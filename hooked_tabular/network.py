@@ -67,10 +67,8 @@ class Network(HookedModule):
             table = encode(table, self.cfg, self.family.recipe(self.cfg), like)
         elif not isinstance(table, Inputs):
             raise InputError(f"Expected a Table or Inputs, not a {type(table).__name__}.")
-        elif table.encoding is not None and table.encoding.task != self.cfg.task:
-            raise InputError(
-                f"These inputs were encoded for {table.encoding.task}, not for {self.cfg.task}."
-            )
+        elif table.encoding is not None:
+            table.encoding.check_for(self.cfg)
         return table if table.x.device == self.device else table.to(self.device)
 
     def layouts(self, inputs: Table | Inputs) -> dict[str, Layout]:

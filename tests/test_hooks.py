@@ -218,6 +218,8 @@ def test_autograd_is_off_unless_asked_for(model, table):
     assert torch.is_grad_enabled()
     with torch.no_grad():
         assert model(table, grad=True).requires_grad
+    with torch.inference_mode(), pytest.raises(InputError, match="inference_mode"):
+        model.run_with_cache(table, incl_bwd=True)
 
 
 def test_gradients_reach_every_live_hook(model, table):

@@ -182,6 +182,7 @@ def test_the_callers_data_is_never_modified(model):
         (lambda x, y, t: (x, range(20), t), "20 classes.*at most 10"),
         (lambda x, y, t: (x, y, t[:0]), "X_test has no rows"),
         (lambda x, y, t: (x * 0, y, t), "No usable column"),
+        (lambda x, y, t: (x, y[::-1], t), "same row ids in different orders"),
         (lambda x, y, t: (x, y[1:], t), "one value for each of 20 rows"),
         (lambda x, y, t: (x, y, t[["c0", "c1"]]), "Missing: 'c2'"),
         (lambda x, y, t: (x.set_axis(list("aab"), axis=1), y, t), "repeats the column names 'a'"),
@@ -209,9 +210,12 @@ def test_unusable_regression_targets(tiny, table, y, message):
         tiny(task="regression")(Table(table.X_context, y, table.X_test))
 
 
-def test_tasks_are_not_mixed_up(tiny, table):
+def test_tasks_and_families_are_not_mixed_up(tiny, table):
     with pytest.raises(InputError, match="encoded for classification"):
         tiny(task="regression")(tiny().encode(table))
+    for misuse in (tiny("mitra"), lambda inputs: tiny("mitra").encode(table, like=inputs)):
+        with pytest.raises(InputError, match="with tabpfn-v2, not for classification with mitra"):
+            misuse(tiny().encode(table))
     with pytest.raises(InputError, match="needs a classifier"):
         tiny(task="regression").predict_proba(table)
     with pytest.raises(InputError, match="No test rows"):

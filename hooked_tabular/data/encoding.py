@@ -23,6 +23,7 @@ from hooked_tabular.errors import DroppedColumnsWarning, InputError, some
 class Encoding:
     """Everything that was fitted on a table's context rows."""
 
+    family: str
     task: Task
     columns: tuple[Hashable, ...]
     coders: dict[Hashable, ColumnCoder]
@@ -38,6 +39,14 @@ class Encoding:
     @property
     def dropped(self) -> list[Hashable]:
         return [column for column in self.columns if column not in self.coders]
+
+    def check_for(self, cfg: ModelConfig) -> None:
+        """Families scale cells and targets differently, so another's inputs would mislead."""
+        if (self.family, self.task) != (cfg.family, cfg.task):
+            raise InputError(
+                f"These inputs were encoded for {self.task} with {self.family}, not for "
+                f"{cfg.task} with {cfg.family}. Pass the Table instead."
+            )
 
     def features(self, frame: pd.DataFrame) -> Cells:
         frame = match_columns(frame, self.columns, "The table", "the one that it is encoded like")
@@ -66,8 +75,9 @@ class Encoding:
 def encode(table: Table, cfg: ModelConfig, recipe: Recipe, like: Inputs | None = None) -> Inputs:
     if like is None:
         encoding = _fit(table, cfg, recipe)
-    elif isinstance(like, Inputs) and like.encoding and like.encoding.task == cfg.task:
+    elif isinstance(like, Inputs) and like.encoding:
         encoding = like.encoding
+        encoding.check_for(cfg)
     else:
         raise InputError("like= takes inputs that this model's encode() returned.")
 
@@ -102,7 +112,9 @@ def _fit(table: Table, cfg: ModelConfig, recipe: Recipe) -> Encoding:
     for step in recipe.steps:
         transforms.append(step(x))
         x = transforms[-1](x)
-    encoding = Encoding(cfg.task, table.columns, coders, tuple(transforms), classes, target)
+    encoding = Encoding(
+        cfg.family, cfg.task, table.columns, coders, tuple(transforms), classes, target
+    )
     if encoding.dropped:
         message = f"Dropped, as empty or constant in the context rows: {some(encoding.dropped)}."
         warnings.warn(message, DroppedColumnsWarning, stacklevel=4)

@@ -41,6 +41,8 @@ class Table:
         if not both_named and self.X_test.shape[1] == len(self.columns):
             self.X_test.columns = self.X_context.columns
         self.X_test = match_columns(self.X_test, self.columns, "X_test", "X_context")
+        _check_order(X_context, y_context, "context")
+        _check_order(X_test, y_test, "test")
         self.y_context = _labels(y_context, self.X_context, "y_context")
         self.y_test = None if y_test is None else _labels(y_test, self.X_test, "y_test")
         self.categorical = tuple(_column(name, self.columns) for name in _listed(categorical))
@@ -162,6 +164,16 @@ def _frame(data: Any, name: str) -> pd.DataFrame:
         repeated = frame.columns[frame.columns.duplicated()]
         raise InputError(f"{name} repeats the column names {some(repeated)}.")
     return frame
+
+
+def _check_order(x: Any, y: Any, role: str) -> None:
+    """pandas would match these by index, and scikit-learn by position."""
+    both_indexed = isinstance(x, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)
+    if both_indexed and not x.index.equals(y.index) and set(x.index) == set(y.index):
+        raise InputError(
+            f"X_{role} and y_{role} have the same row ids in different orders. Pass "
+            "y.loc[X.index] to match them by id, or y.to_numpy() to match them by position."
+        )
 
 
 def _labels(data: Any, rows: pd.DataFrame, name: str) -> pd.Series:

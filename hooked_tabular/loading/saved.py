@@ -31,7 +31,6 @@ def write(folder: Path, cfg: ModelConfig, tensors: Mapping[str, Tensor]) -> None
     )
     if foreign:
         raise CheckpointError(f"{folder} holds another tool's model files. Choose another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
     config = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

@@ -80,7 +80,6 @@ class OutputFolder:
         identity = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
         try:
             self._check(identity)
-            path.mkdir(parents=True, exist_ok=True)
             self._write("run.json", json.dumps({**identity, **notes}, indent=2).encode())
         except OSError as error:
             raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
