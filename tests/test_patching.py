@@ -117,9 +117,16 @@ def test_attribution_runs_the_model_as_often_for_any_number_of_sites(tiny, table
         model, table, corrupt, "mlp.hook_post", ("layer", "row", "token", "neuron")
     )
     assert (result.size, len(calls)) == (3 * 25 * 3 * 96, 2)
-    assert_same(
-        result.sum(), patching.attribution_patch(model, table, corrupt, "mlp.hook_post", ())
-    )
+    by_layer = patching.attribution_patch(model, table, corrupt, "mlp.hook_post")
+    assert_same(result.sum(["row", "token", "neuron"]), by_layer)
+
+
+@pytest.mark.parametrize("sweep", [patching.attribution_patch, patching.path_patch])
+def test_layers_patched_together_are_refused_where_they_would_be_miscounted(
+    tiny, table, corrupt, sweep
+):
+    with pytest.raises(InputError, match="one layer at a time"):
+        sweep(tiny(), table, corrupt, "hook_resid_post", by="token")
 
 
 def test_regression_is_patched_too(regressor):

@@ -30,8 +30,8 @@ def attribution_patch(
 ) -> xr.DataArray:
     """Estimate `activation_patch` as (source − base) · gradient, from one backward pass.
 
-    It takes the same arguments. The estimate is good for small differences, so confirm the sites
-    that it finds by patching them.
+    It takes the same arguments, but one layer at a time. The estimate is good for small
+    differences, so confirm the sites that it finds by patching them.
     """
     if reduce is None:
         raise InputError(
@@ -40,16 +40,13 @@ def attribution_patch(
     points = find_points(model, site, layers)
     pair = Pair(model, clean, corrupt, direction, metric, reduce)
     grid = Grid(pair, points, by, rows, tokens)
+    # Patched together, a later layer overwrites what an earlier one changed, so they do not add.
+    points = grid.single_points("Attribution patching")
     with torch.enable_grad(), pair.in_base(), recording(points) as base:
         score = pair.score(model(pair.inputs, grad=True))
     if not score.requires_grad:
         raise InputError("The metric has no gradient, so attribution cannot estimate it.")
     found = torch.autograd.grad(score, list(base.values()), materialize_grads=True)
     gradients = dict(zip(base, found, strict=True))
-    totals = [
-        torch.stack(
-            [grid.totals((pair.source[p.name] - base[p].detach()) * gradients[p]) for p in group]
-        ).sum(dim=0)
-        for group in grid.groups
-    ]
+    totals = [grid.totals((pair.source[p.name] - base[p].detach()) * gradients[p]) for p in points]
     return grid.label(torch.stack(totals), score.detach(), recovery, site)

@@ -50,6 +50,14 @@ class Grid:
     def __len__(self) -> int:
         return int(np.prod([len(labels) for labels in self.coords.values()]))
 
+    def single_points(self, what: str) -> list[HookPoint]:
+        """The points, for a sweep that cannot take several at once."""
+        if len(self.groups[0]) > 1:
+            raise InputError(
+                f'{what} takes one layer at a time: put "layer" in by, or give a full hook name.'
+            )
+        return [point for [point] in self.groups]
+
     def masks(self) -> Iterator[Bool[Tensor, "..."]]:
         """The slices of one group, in the result's order."""
         for cell in product(*self.indices.values()):

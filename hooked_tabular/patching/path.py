@@ -79,13 +79,12 @@ def path_patch(
                 f"{sender!r}."
             )
         grid = Grid(pair, paths.senders, by, rows, tokens)
-        if len(grid.groups[0]) > 1:
-            raise InputError('A path has one sender: put "layer" in by, or give its full name.')
+        senders = grid.single_points("Path patching")
         base_score, scores = pair.score(paths.base_output), []
         if recovery:
             pair.gap(base_score)
         with progress_bar(len(grid), "paths", progress) as bar:
-            for point in paths.senders:
+            for point in senders:
                 for output in paths.send(point, pair.source[point.name], grid.masks(), heads):
                     scores.append(pair.score(output))
                     bar.update()
