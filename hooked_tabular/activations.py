@@ -68,11 +68,11 @@ def encode_all(model: HookedTabularTransformer, tables: Tables) -> dict[str | in
     encoded: dict[str | int, Inputs] = {}
     for name, table in named:
         try:
-            encoded[name] = model.encode(table)
+            encoded[name] = model.encode(table).single()
         except InputError as error:
             raise InputError(f"Table {name!r}: {error}") from None
-    if not encoded or any(len(inputs.x) != 1 for inputs in encoded.values()):
-        raise InputError("Expected one or more tables, and no batches.")
+    if not encoded:
+        raise InputError("Expected one or more tables.")
     return encoded
 
 

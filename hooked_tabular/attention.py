@@ -20,7 +20,6 @@ from hooked_tabular import memory
 from hooked_tabular.components.attention import Attention, FeatureAttention, SampleAttention
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError
 from hooked_tabular.hooks import HookPoint, attached
 from hooked_tabular.layout import Layout, Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
@@ -47,7 +46,7 @@ def attended_rows(
     context = query.layout.context_rows
     result = query.run(
         lambda pattern: pattern[..., context],
-        row=query.test_ids,
+        row=inputs.test_ids,
         context_row=inputs.ids[: inputs.n_context],
     )
     labels = inputs.original_labels(inputs.y_context[0])
@@ -93,14 +92,14 @@ def label_vote(
         values = torch.from_numpy(inputs.original_labels(y)).to(y.device, torch.float64)
         result = query.run(
             lambda p: p[..., context].double() @ (values - values.mean()) + values.mean(),
-            row=query.test_ids,
+            row=inputs.test_ids,
         )
     else:
         classes = inputs.classes[0]
         members = (y[:, None] == classes).float()
         result = query.run(
             lambda p: p[..., context] @ members,
-            row=query.test_ids,
+            row=inputs.test_ids,
             label=inputs.original_labels(classes),
         )
     return result.squeeze("sublayer", drop=True)
@@ -118,7 +117,9 @@ def column_attention(
     stage = [s for s in model.stages if _sublayers(model, s, FeatureAttention, None)][-1]
     tokens: Tokens = "label" if model.layouts(inputs)[stage].has_label else "cls"
     query = _Query(model, inputs, stage, FeatureAttention, layers, "test", tokens)
-    result = query.run(lambda pattern: pattern, row=query.test_ids, token=query.layout.token_labels)
+    result = query.run(
+        lambda pattern: pattern, row=inputs.test_ids, token=query.layout.token_labels
+    )
     return result.assign_attrs(stage=stage)
 
 
@@ -150,14 +151,9 @@ def _sublayers(
     layers: Iterable[int] | None,
 ) -> dict[tuple[int, str], Attention]:
     blocks = model.blocks_of(stage)
-    chosen = (
-        range(len(blocks))
-        if layers is None
-        else sorted({model.check_layer(i, stage) for i in layers})
-    )
     return {
         (i, name): sublayer
-        for i in chosen
+        for i in model.check_layers(layers, stage)
         for name, sublayer in blocks[i].sublayers.items()
         if isinstance(sublayer, Attention) and isinstance(sublayer, kind)
     }
@@ -176,15 +172,9 @@ class _Query:
     tokens: Tokens
 
     def __post_init__(self) -> None:
-        if len(self.inputs.x) != 1:
-            raise InputError(
-                f"Attention summaries take one table, not a batch of {len(self.inputs.x)}."
-            )
+        self.inputs.single()
         self.sublayers = _sublayers(self.model, self.stage, self.kind, self.layers)
-        if not self.sublayers:
-            raise InputError("layers is empty.")
         self.layout = self.model.layouts(self.inputs)[self.stage]
-        self.test_ids = self.inputs.ids[self.inputs.n_context :]
 
     @torch.no_grad()
     def run(self, summarise: Callable[[Pattern], Tensor], **coords: Iterable) -> xr.DataArray:

@@ -8,7 +8,7 @@ import xarray as xr
 from hooked_tabular import metrics
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError, check_choice
+from hooked_tabular.errors import check_choice
 from hooked_tabular.model import HookedTabularTransformer
 
 HEAD = "<head>"
@@ -28,9 +28,7 @@ def direct_attribution(
     are linear, it is only the head's bias.
     """
     check_choice("unit", unit, ("sublayer", "head"))
-    inputs = model.encode(table)
-    if len(inputs.x) != 1:
-        raise InputError(f"direct_attribution takes one table, not a batch of {len(inputs.x)}.")
+    inputs = model.encode(table).single()
     score = metrics.scorer(model, inputs, metric)
     with torch.no_grad():
         _, cache = model.run_with_cache(inputs, rows="test", tokens="label")
@@ -41,5 +39,5 @@ def direct_attribution(
         [gradient] = torch.autograd.grad(scores.sum(), read)  # a row's score reads that row alone
     shares = (parts[:, 0, :, 0] * gradient[0]).sum(dim=-1).double()
     shares = torch.cat([shares, scores.detach() - shares.sum(dim=0)])
-    coords = {"component": [*names, HEAD], "row": inputs.ids[inputs.n_context :]}
+    coords = {"component": [*names, HEAD], "row": inputs.test_ids}
     return xr.DataArray(shares.cpu().numpy(), coords, list(coords))

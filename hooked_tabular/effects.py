@@ -72,18 +72,12 @@ def causal_effects(
     """
     ablation = Zero() if ablation is None else ablation
     kind_list, freezes = _listed(kinds), _listed(freeze)
-    _check_arguments(ablation, unit, reduce, kind_list, freezes)
-    inputs = model.encode(table)
-    if len(inputs.x) != 1:
-        raise InputError(f"causal_effects takes one table, not a batch of {len(inputs.x)}.")
+    _check_arguments(ablation, unit, kind_list, freezes)
+    metrics.check_reduce(reduce, model.cfg.task == "classification")
+    inputs = model.encode(table).single()
     score = metrics.scorer(model, inputs, metric)
-    if reduce == "balanced" and model.cfg.task == "regression":
-        raise InputError('reduce="balanced" needs classes, and the model is a regressor.')
     donor_inputs = [model.encode(donor) for donor in ablation.donors]
-    chosen = range(model.cfg.n_layers) if layers is None else layers
-    coords = {"layer": sorted({model.check_layer(layer) for layer in chosen})}
-    if not coords["layer"]:
-        raise InputError("layers is empty.")
+    coords = {"layer": model.check_layers(layers)}
     coords |= _unit_coords(model.blocks[0], unit)
     _require_memory(model, [inputs, *donor_inputs])
 
@@ -249,7 +243,7 @@ def _label(
 ) -> xr.Dataset:
     """Effects per row, with their coordinates."""
     dims = (*coords, "row")
-    result = xr.Dataset({"clean": ("row", clean)}, coords | {"row": inputs.ids[inputs.n_context :]})
+    result = xr.Dataset({"clean": ("row", clean)}, coords | {"row": inputs.test_ids})
     if has_classes and inputs.y_test is not None:
         result.coords["label"] = "row", inputs.original_labels(inputs.y_test[0])
     for kind in dict.fromkeys(kind for kind, _ in scores):
@@ -266,13 +260,10 @@ def _listed(choice: str | Sequence[str]) -> list[str]:
     return [choice] if isinstance(choice, str) else list(dict.fromkeys(choice))
 
 
-def _check_arguments(
-    ablation: object, unit: str, reduce: str | None, kinds: list[str], freezes: list[str]
-) -> None:
+def _check_arguments(ablation: object, unit: str, kinds: list[str], freezes: list[str]) -> None:
     if not isinstance(ablation, Ablation):
         raise InputError(f"ablation must be Zero(), Mean() or Resample(donors), not {ablation!r}.")
     check_choice("unit", unit, UNITS)
-    check_choice("reduce", reduce, metrics.REDUCERS)
     for kind in kinds or [""]:
         check_choice("Each of kinds", kind, ("te", "de", "ie"))
     for freeze in freezes or [""]:

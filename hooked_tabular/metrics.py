@@ -79,6 +79,12 @@ def scorer(
     return score
 
 
+def check_reduce(reduce: Reduce, has_classes: bool) -> None:
+    check_choice("reduce", reduce, REDUCERS)
+    if reduce == "balanced" and not has_classes:
+        raise InputError('reduce="balanced" needs classes, and the model is a regressor.')
+
+
 def reduce_scores(
     scores: Float[Tensor, "*run test_row"], reduce: Reduce, classes: Int[Tensor, " test_row"] | None
 ) -> Tensor:
@@ -87,10 +93,8 @@ def reduce_scores(
     "median" is NumPy's. It follows the majority class, so "balanced" takes the median within each
     true class and then the mean over classes.
     """
-    check_choice("reduce", reduce, REDUCERS)
-    if reduce == "balanced":
-        if classes is None:
-            raise InputError('reduce="balanced" needs classes, and the model is a regressor.')
+    check_reduce(reduce, classes is not None)
+    if reduce == "balanced" and classes is not None:
         medians = [scores[..., classes == c].quantile(0.5, dim=-1) for c in classes.unique()]
         return torch.stack(medians).mean(dim=0)
     if reduce == "median":

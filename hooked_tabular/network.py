@@ -144,6 +144,14 @@ class Network(HookedModule):
             raise InputError(f"There is no layer {layer!r}: the {stage} are 0 to {n_layers - 1}.")
         return int(layer) % n_layers
 
+    def check_layers(self, layers: Iterable[int] | None, stage: str = "blocks") -> list[int]:
+        """The chosen blocks' numbers in running order; all of them by default, and never none."""
+        chosen = range(len(self.blocks_of(stage))) if layers is None else layers
+        numbers = sorted({self.check_layer(layer, stage) for layer in chosen})
+        if not numbers:
+            raise InputError("layers is empty.")
+        return numbers
+
     def _require_memory(self, layouts: dict[str, Layout]) -> None:
         whole = [p for p in self.points.values() if p.active or p.name.endswith("resid_pre")]
         sizes = {p.name: memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in whole}

@@ -87,7 +87,7 @@ def find_points(
         raise HookNameError(f"No hook is named {site!r}. Nearest: {nearest(site, by_site)}.")
     points = by_site[site]
     if layers is not None:
-        wanted = {model.check_layer(layer, points[0].stage) for layer in layers}
+        wanted = model.check_layers(layers, points[0].stage)
         points = [point for point in points if point.layer() in wanted]
     if not points:
         raise InputError(f"layers={layers!r} leaves nothing of {site!r}.")

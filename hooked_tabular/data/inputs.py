@@ -76,6 +76,16 @@ class Inputs:
         return np.arange(self.x.shape[1]) if self.row_ids is None else self.row_ids
 
     @property
+    def test_ids(self) -> np.ndarray:
+        return self.ids[self.n_context :]
+
+    def single(self) -> Inputs:
+        """These inputs, for an analysis that takes one table."""
+        if len(self.x) != 1:
+            raise InputError(f"This takes one table, not a batch of {len(self.x)}.")
+        return self
+
+    @property
     def classes(self) -> list[Float[Tensor, " class"]]:
         """The distinct context labels of each table, sorted."""
         return [labels.unique() for labels in self.y_context]

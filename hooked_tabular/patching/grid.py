@@ -82,7 +82,7 @@ class Grid:
         attrs = {}
         if self.pair.reduce is None:
             order.append("test_row" if "row" in order else "row")
-            coords[order[-1]] = self.pair.clean.ids[self.layout.n_context :]
+            coords[order[-1]] = self.pair.clean.test_ids
         else:
             attrs = {"base_score": base_score.item(), "source_score": self.pair.source_score.item()}
         values = changes.cpu().numpy().reshape([len(labels) for labels in coords.values()])

@@ -36,9 +36,9 @@ class Pair:
         reduce: metrics.Reduce,
     ) -> None:
         check_choice("direction", direction, ("restore", "corrupt"))
-        check_choice("reduce", reduce, metrics.REDUCERS)
+        metrics.check_reduce(reduce, model.cfg.task == "classification")
         clean, corrupt = (r if isinstance(r, Hooked) else Hooked(r, ()) for r in (clean, corrupt))
-        self.model, self.reduce, self.clean = model, reduce, model.encode(clean.table)
+        self.model, self.reduce, self.clean = model, reduce, model.encode(clean.table).single()
         self._scorer = metrics.scorer(model, self.clean, metric)
         runs = [
             replace(clean, table=self.clean),
@@ -86,9 +86,7 @@ def _aligned(model: HookedTabularTransformer, table: Table | Inputs, clean: Inpu
                 f"The columns {some(ignored)} vary in the corrupt context, but the clean one drops "
                 "them as constant, so the two runs' tokens would not match."
             )
-    corrupt = model.encode(table, like=clean)
-    if len(clean.x) != 1 or len(corrupt.x) != 1:
-        raise InputError("Patching takes one clean and one corrupt table, not batches.")
+    corrupt = model.encode(table, like=clean).single()
     if corrupt.columns != clean.columns:
         odd = [
             c
