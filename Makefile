@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/hooked-tabular self-repair --out out/demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 test-published: .venv/installed-dev
 	$(BIN)/pytest -m published -rs

@@ -138,18 +138,21 @@ def collect(
 def _index(
     name: str | int, inputs: Inputs, layout: Layout, rows: Rows, tokens: Tokens
 ) -> pd.DataFrame:
-    labels = [*inputs.original_labels(inputs.y_context[0])]
+    labels = [*[None] * layout.n_thinking, *inputs.original_labels(inputs.y_context[0])]
     labels += (
         [None] * inputs.n_test
         if inputs.y_test is None
         else [*inputs.original_labels(inputs.y_test[0])]
     )
-    roles = ["context"] * inputs.n_context + ["test"] * inputs.n_test
-    by_row = pd.DataFrame({"table": name, "row": inputs.ids, "role": roles, "label": labels})
+    roles = [role for role, span in layout.row_roles.items() for _ in range(span.start, span.stop)]
+    by_row = pd.DataFrame(
+        {"table": name, "row": layout.row_labels, "role": roles, "label": labels}, dtype=object
+    )
     by_token = pd.DataFrame({"token": layout.token_labels}).iloc[
         layout.token_indices(tokens).tolist()
     ]
-    return by_row.iloc[layout.row_indices(rows).tolist()].merge(by_token, how="cross")
+    chosen = by_row.iloc[layout.row_indices(rows).tolist()].infer_objects()
+    return chosen.merge(by_token, how="cross")
 
 
 def _allocate(

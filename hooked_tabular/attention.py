@@ -37,7 +37,7 @@ def attended_rows(
     """The weight that each test row gives each context row, at one token (the label's by default).
 
     Dimensions: layer, head, row, context_row. Both kinds of row carry the table's ids, and context
-    rows also their `label`.
+    rows also their `label`. What the weights lack of 1 went to thinking rows.
     """
     inputs = model.encode(table)
     query = _Query(model, inputs, "blocks", SampleAttention, layers, "test", token)
@@ -83,22 +83,27 @@ def label_vote(
     """The context's labels averaged by each head's attention, for each test row.
 
     Dimensions: layer, head, row, and for a classifier `label`, with each class's share of the
-    weight. A regressor's vote is in the target's units.
+    weight. A regressor's vote is in the target's units. Thinking rows have no label, so their
+    weight is left out.
     """
     inputs = model.encode(table)
     query = _Query(model, inputs, "blocks", SampleAttention, layers, "test", token)
     y, context = inputs.y_context[0], query.layout.context_rows
+
+    def on_context(pattern: Pattern) -> Pattern:
+        return pattern[..., context] / pattern[..., context].sum(dim=-1, keepdim=True)
+
     if model.cfg.task == "regression":
         values = torch.from_numpy(inputs.original_labels(y)).to(y.device, torch.float64)
         result = query.run(
-            lambda p: p[..., context].double() @ (values - values.mean()) + values.mean(),
+            lambda p: on_context(p).double() @ (values - values.mean()) + values.mean(),
             row=inputs.test_ids,
         )
     else:
         classes = inputs.classes[0]
         members = (y[:, None] == classes).float()
         result = query.run(
-            lambda p: p[..., context] @ members,
+            lambda p: on_context(p) @ members,
             row=inputs.test_ids,
             label=inputs.original_labels(classes),
         )

@@ -4,6 +4,7 @@ from typing import Literal
 
 import torch
 import xarray as xr
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hooked_tabular import metrics
 from hooked_tabular.data.inputs import Inputs
@@ -25,19 +26,28 @@ def direct_attribution(
     The parts are those of `cache.decompose_resid(apply_ln=True)`. Most heads are MLPs, so what is
     attributed is the head's tangent at the input that it got. The component "<head>" is what the
     tangent leaves over, which makes the components sum to the score. Where the head and the metric
-    are linear, it is only the head's bias.
+    are linear, it is only the head's bias. Where the head attends to context rows, what a component
+    wrote into those counts too.
     """
     check_choice("unit", unit, ("sublayer", "head"))
     inputs = model.encode(table).single()
     score = metrics.scorer(model, inputs, metric)
+    n_read = model.unembed.n_rows_read(model.layouts(inputs)["blocks"])
     with torch.no_grad():
-        _, cache = model.run_with_cache(inputs, rows="test", tokens="label")
+        _, cache = model.run_with_cache(inputs, rows=slice(-n_read, None), tokens="label")
     parts, names = cache.decompose_resid(apply_ln=True, by_head=unit == "head", return_labels=True)
-    with torch.enable_grad():
+    # The fused attention kernels have no second derivative.
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
         read = cache["unembed.hook_in"][:, :, 0].requires_grad_()
         scores = score(model.unembed.read_out(read, cache.layout))
-        [gradient] = torch.autograd.grad(scores.sum(), read)  # a row's score reads that row alone
-    shares = (parts[:, 0, :, 0] * gradient[0]).sum(dim=-1).double()
+        weights = torch.ones_like(scores, requires_grad=True)
+        [gradient] = torch.autograd.grad(scores, read, weights, create_graph=True)
+    if n_read == inputs.n_test:  # a row's score reads that row alone
+        shares = (parts[:, 0, :, 0] * gradient[0].detach()).sum(dim=-1)
+    else:  # the gradient is linear in the weights, so this is each score's slope along each part
+        slopes = (torch.autograd.grad(gradient, weights, p[:, :, 0], True)[0] for p in parts)
+        shares = torch.cat(list(slopes))
+    shares = shares.double()
     shares = torch.cat([shares, scores.detach() - shares.sum(dim=0)])
     coords = {"component": [*names, HEAD], "row": inputs.test_ids}
     return xr.DataArray(shares.cpu().numpy(), coords, list(coords))

@@ -122,10 +122,10 @@ def models() -> None:
     from hooked_tabular.loading.hub import is_cached
     from hooked_tabular.loading.registry import MODELS
 
-    print(f"{'name':32}{'size':>10}  {'on disk':9}licence")
+    print(f"{'name':56}{'size':>10}  {'on disk':9}licence")
     for name, source in MODELS.items():
         state = "bundled" if source.repo is None else "cached" if is_cached(source) else "no"
-        print(f"{name:32}{source.megabytes:>7,} MB  {state:9}{source.licence.name}")
+        print(f"{name:56}{source.megabytes:>7,} MB  {state:9}{source.licence.name}")
     for licence in dict.fromkeys(source.licence for source in MODELS.values()):
         if licence.terms:
             print("\n" + textwrap.fill(f"{licence.name}: {licence.terms}", 80))

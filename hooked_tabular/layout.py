@@ -15,7 +15,7 @@ from hooked_tabular.errors import InputError, check_choice, nearest
 
 Resid = Float[Tensor, "batch row token d_model"]
 Indices = int | slice | Sequence[int] | np.ndarray | Tensor
-Rows = Literal["context", "test"] | Indices | None
+Rows = Literal["thinking", "context", "test"] | Indices | None
 Tokens = Literal["features", "label", "cls"] | Indices | None
 
 ALL = slice(None)
@@ -56,6 +56,12 @@ class Layout:
     """The table's own id of each context row, then of each test row."""
     n_classes: tuple[int, ...] | None = None
     """The number of context classes in each table of the batch; None for regression."""
+    classes: np.ndarray | None = field(default=None, repr=False)
+    """The table's own label for each logit, where the inputs record it."""
+    context_classes: Int[Tensor, "batch context_row"] | None = field(default=None, repr=False)
+    """The logit that each context row's label belongs to; None for regression."""
+    member: int | None = None
+    """Inside an attached estimator, the number of the ensemble member that is running."""
     stage: str = "blocks"
     dropped_columns: tuple[Hashable, ...] = ()
     """The columns that the network does not see."""
@@ -108,6 +114,12 @@ class Layout:
         features = [" + ".join(map(str, group)) for group in self.token_columns]
         return [f"<cls {i}>" for i in range(self.n_cls)] + features + ["<label>"] * self.has_label
 
+    @property
+    def row_labels(self) -> np.ndarray:
+        """`row_ids`, after a name for each thinking row."""
+        thinking = np.array([f"<thinking {i}>" for i in range(self.n_thinking)], dtype=object)
+        return np.concatenate([thinking, self.row_ids]) if self.n_thinking else self.row_ids
+
     def tokens_of(self, column: Hashable) -> list[int]:
         """The tokens that were embedded from a column.
 
@@ -147,6 +159,7 @@ class Layout:
             "token": self.n_tokens,
             "key_token": self.n_tokens,
             "feature_token": len(self.token_columns),
+            "class": max(self.n_classes or [0]),
         }
 
     def row_indices(self, rows: Rows) -> Int[Tensor, " selected"]:

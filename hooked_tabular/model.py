@@ -192,7 +192,10 @@ class HookedTabularTransformer(Network):
 
     @torch.no_grad()
     def predict_proba(self, table: Table | Inputs) -> np.ndarray:
-        """`[test row, class]`, classes sorted. `Inputs` built directly keep their batch axis."""
+        """`[test row, class]`, in the order of `layout.classes`, which for a table is sorted.
+
+        `Inputs` built directly keep their batch axis.
+        """
         if self.cfg.task != "classification":
             raise InputError("predict_proba needs a classifier, and this model is a regressor.")
         inputs = self.encode(table)

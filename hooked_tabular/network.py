@@ -1,7 +1,7 @@
 """The network itself: an embedding, blocks and a head, and the ways to run part of it."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import torch
 from torch import nn
@@ -74,19 +74,26 @@ class Network(HookedModule):
     def layouts(self, inputs: Table | Inputs) -> dict[str, Layout]:
         """The layout that each stage has for these inputs."""
         inputs = self.encode(inputs)
-        n_classes = None
+        n_classes = context_classes = None
         if self.cfg.task == "classification":
             n_classes = tuple(map(len, inputs.classes))
             self.cfg.check_classes(max(n_classes))
+            context_classes = inputs.class_index(inputs.y_context)
+        meaning, groups = inputs.encoding, self.embed.group(inputs)
+        columns = meaning.columns if meaning else inputs.columns
+        seen = set(chain.from_iterable(groups))
         layout = Layout(
             n_batch=len(inputs.x),
             n_context=inputs.n_context,
             n_test=inputs.n_test,
-            columns=inputs.encoding.columns if inputs.encoding else inputs.columns,
-            token_columns=self.embed.group(inputs.columns),
+            columns=columns,
+            token_columns=groups,
             row_ids=inputs.ids,
             n_classes=n_classes,
-            dropped_columns=tuple(inputs.encoding.dropped) if inputs.encoding else (),
+            classes=inputs.original_labels(inputs.classes[0]) if meaning and n_classes else None,
+            context_classes=context_classes,
+            member=meaning.member if meaning else None,
+            dropped_columns=tuple(column for column in columns if column not in seen),
         )
         return {stage: self.embed.layout(stage, layout) for stage in self.stages}
 

@@ -87,4 +87,6 @@ def labels(point: HookPoint, layout: Layout, dimension: str, indices: Tensor) ->
     chosen = indices.numpy() + _start(point, axis_of(point, dimension), layout)
     if dimension == "token":
         return np.array(layout.token_labels)[chosen]
-    return layout.row_ids[chosen] if dimension == "row" else chosen
+    if dimension == "row" and chosen.min() >= layout.n_thinking:
+        return layout.row_ids[chosen - layout.n_thinking]  # in their own dtype
+    return layout.row_labels[chosen] if dimension == "row" else chosen

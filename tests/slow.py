@@ -26,7 +26,8 @@ class Slow:
         seen = {}
 
         def visit(site, x, by_column=False):
-            shape = (-1, inputs.x.shape[1]) if by_column else (inputs.x.shape[1], -1)
+            n_rows = inputs.x.shape[1] + getattr(self.cfg, "n_thinking", 0)
+            shape = (-1, n_rows) if by_column else (n_rows, -1)
             grid = x.reshape(*shape, x.shape[-1])
             grid = (grid.transpose(0, 1) if by_column else grid).clone()
             seen[site] = grid = (edits or {}).get(site, lambda value: value)(grid)
@@ -107,8 +108,28 @@ class SlowTabFM(Slow):
             )  # before its norm, which is per head
 
 
+class SlowTabPFNv3(Slow):
+    def tap(self, name, block, on_input, on_output, visit, stack):
+        if not name.startswith("blocks"):
+            return
+        start = []
+
+        def after(module, args, out):
+            return start[0] + visit(f"{name}.hook_write", out[0] - start[0]), None
+
+        stack.enter_context(
+            block.register_forward_pre_hook(lambda m, a: start.append(a[0].clone()))
+        )
+        stack.enter_context(block.register_forward_hook(after))
+        on_input(block.icl_attention.out_projection, f"{name}.sample_attn.hook_z")
+        on_output(block.icl_attention, f"{name}.sample_attn.hook_out")
+        on_input(block.mlp, f"{name}.mlp.hook_in")
+        on_output(block.mlp, f"{name}.mlp.hook_out")
+
+
 def slow_for(model):
-    return {"tabpfn-v2": SlowTabPFN, "tabfm": SlowTabFM}[model.cfg.family](model)
+    kinds = {"tabpfn-v3": SlowTabPFNv3, "tabfm": SlowTabFM}
+    return kinds.get(model.cfg.family, SlowTabPFN)(model)
 
 
 def fixed(values):

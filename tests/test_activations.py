@@ -22,8 +22,11 @@ def test_each_vector_is_where_its_index_says(model):
     }
     assert_same(
         collected["blocks.1.sample_attn.hook_z"][index.index],
-        cache["z", 1, "sample_attn"][0, 13].flatten(1),
+        cache["z", 1, "sample_attn"][0, -2].flatten(1),
     )
+    thinking = collected.index.query("table == 'wide' and role == 'thinking'")
+    assert len(thinking) == cache.layout.n_thinking * cache.layout.n_tokens
+    assert thinking["label"].isna().all()
 
 
 def test_a_folder_holds_the_same_and_reopens(tiny, tmp_path, monkeypatch):

@@ -28,25 +28,26 @@ def test_summaries_equal_the_patterns(model, named, edited):
         entropy = attention.entropy(model, named, rows=None)
 
     pattern = cache["pattern", 1, "sample_attn"][0]
-    assert_same(rows.sel(layer=1), pattern[-1, :, 20:], 1e-6)
-    assert_same(
-        vote.sel(layer=1, label="mid"),
-        pattern[-1, :, 20:, (named.y_context == "mid").to_numpy().copy()].sum(-1),
-        1e-6,
-    )
+    on_context = pattern[-1, :, -5:, -20:]
+    assert_same(rows.sel(layer=1), on_context, 1e-6)
+    on_mid = on_context[..., (named.y_context == "mid").to_numpy().copy()]
+    assert_same(vote.sel(layer=1, label="mid"), on_mid.sum(-1) / on_context.sum(-1), 1e-6)
     expected = -(pattern * pattern.log()).sum(-1).mean(dim=(0, 2))
     assert_same(entropy.sel(layer=1, sublayer="sample_attn"), expected, 1e-5)
-    assert entropy["uniform"].sel(sublayer="sample_attn") == pytest.approx(np.log(20))
+    assert entropy["uniform"].sel(sublayer="sample_attn") == pytest.approx(
+        np.log(cache.layout.n_keys)
+    )
 
     layout = cache.layout_of(columns.stage)
     queries = layout.token_indices("label" if layout.has_label else "cls")
-    pattern = cache["pattern", 1, "feature_attn", columns.stage][0, 20:, :, queries].mean(dim=2)
+    pattern = cache["pattern", 1, "feature_attn", columns.stage][0, -5:, :, queries].mean(dim=2)
     assert_same(columns.sel(layer=1, sublayer="feature_attn"), pattern.transpose(0, 1), 1e-6)
     assert list(columns["token"]) == layout.token_labels
 
 
 def test_top_rows_are_named_by_id_and_label(model, named):
     weights = torch.ones(20).index_fill(0, torch.tensor([7]), 5.0)
+    weights = torch.cat([torch.zeros(model.layouts(named)["blocks"].n_thinking), weights])
     with model.hooks([("blocks.2.sample_attn.hook_pattern", interventions.force_pattern(weights))]):
         rows = attention.attended_rows(model, named, layers=[2])
     top = attention.top_rows(rows, k=2)
@@ -58,7 +59,8 @@ def test_top_rows_are_named_by_id_and_label(model, named):
 def test_a_regressors_vote_is_in_the_targets_units(regressor):
     table = table_for("regression")
     vote = attention.label_vote(regressor, table)
-    assert_same(vote, attention.attended_rows(regressor, table).values @ table.y_context.to_numpy())
+    weights = attention.attended_rows(regressor, table).values
+    assert_same(vote, weights @ table.y_context.to_numpy() / weights.sum(-1))
 
 
 def test_summaries_work_where_one_pattern_would_not_fit(tiny, monkeypatch):

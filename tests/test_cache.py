@@ -1,5 +1,7 @@
 """The cache: whole, small, and true to the run that made it."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from helpers import CLEARLY, assert_same, disturb, gap, make_table, noise_like
@@ -66,8 +68,9 @@ def test_a_replay_runs_no_user_hook(model, table):
 
 
 def test_a_cache_can_be_indexed_inside_a_hook(model):
-    clean, cache = model.run_with_cache(make_table(seed=1))
-    other = model.encode(make_table(seed=2))
+    first = model.encode(make_table(seed=1))
+    clean, cache = model.run_with_cache(first)
+    other = replace(first, x=model.encode(make_table(seed=2)).x)
 
     def patch(x, hook):
         layout = hook.layout

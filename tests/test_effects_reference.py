@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same, make_table
-from slow import TABPFN_SUBLAYERS, fixed, slow_for
+from slow import fixed, slow_for
 
 from hooked_tabular import ablations
 from hooked_tabular.effects import causal_effects
@@ -17,7 +17,8 @@ def replacement(ablation, source, layouts, draw):
     if isinstance(ablation, ablations.Zero):
         return torch.zeros_like(source)
     if isinstance(ablation, ablations.Mean):
-        parts = source.split([layouts[1].n_context, layouts[1].n_test], dim=1)
+        sizes = [layouts[1].n_thinking, layouts[1].n_context, layouts[1].n_test]
+        parts = source.split(sizes, dim=1)
         return torch.cat([part.mean(dim=1, keepdim=True).expand_as(part) for part in parts], dim=1)
     return ablation.replacement(source, *layouts, draw)  # the draw itself is tested on its own
 
@@ -27,11 +28,20 @@ CASES = [
     *product(["layer", "head"], ["resample"], [2, 0], ["sublayers"]),
     *product(["layer"], ["zero", "resample"], [2], ["layers"]),
 ]
+CASES = [("tabpfn-v2", *case) for case in CASES]
+CASES += product(
+    ["tabpfn-v2.5", "tabpfn-v3", "tabpfn-v3.5"],  # thinking rows, and the head that attends
+    ["layer", "head"],
+    ["zero", "resample"],
+    [3],
+    ["sublayers"],
+)
+CASES.append(("tabpfn-v2.6", "layer", "mean", 3, "sublayers"))
 
 
-@pytest.mark.parametrize(("unit", "kind", "n_classes", "freeze"), CASES)
-def test_effects_equal_the_slow_reference(tiny, unit, kind, n_classes, freeze):
-    model = tiny(task="classification" if n_classes else "regression")
+@pytest.mark.parametrize(("family", "unit", "kind", "n_classes", "freeze"), CASES)
+def test_effects_equal_the_slow_reference(tiny, family, unit, kind, n_classes, freeze):
+    model = tiny(family, task="classification" if n_classes else "regression")
     slow = slow_for(model)
     inputs = model.encode(make_table(n_test=6, n_classes=n_classes))
     donors = [model.encode(make_table(15 + i, 4, 5 - 3 * i, n_classes, seed=i + 1)) for i in (0, 1)]
@@ -45,12 +55,13 @@ def test_effects_equal_the_slow_reference(tiny, unit, kind, n_classes, freeze):
 
     clean_score, (_, clean) = score({}), slow.run(inputs)
     assert_same(result["clean"].item(), clean_score)
-    layers, names = range(model.cfg.n_layers), list(TABPFN_SUBLAYERS)
-    within = {"layer": [()], "sublayer": product(range(3)), "head": product(range(2), range(3))}
+    layers, names = range(model.cfg.n_layers), list(model.blocks[0].sublayers)
+    heads, d_head = product(range(len(names) - 1), range(model.cfg.n_heads)), model.cfg.d_head
+    within = {"layer": [()], "sublayer": product(range(len(names))), "head": heads}
     hook = {"layer": "hook_write", "sublayer": "hook_out", "head": "hook_z"}[unit]
     for index, layer, (d, source) in product(within[unit], layers, enumerate(sources)):
         site = ".".join([f"blocks.{layer}", *(names[i] for i in index[:1]), hook])
-        width = slice(index[1] * 8, index[1] * 8 + 8) if unit == "head" else slice(None)
+        width = slice(index[1] * d_head, (index[1] + 1) * d_head) if unit == "head" else slice(None)
         layouts = [model.layouts(t)["blocks"] for t in (source, inputs)]
         ablated = clean[site].clone()
         vectors = slow.run(source)[1][site][None, ..., width]

@@ -24,6 +24,13 @@ def unreachable(model):
     return set()
 
 
+def normalised_away(model):
+    """Divisors that scale only queries, which are then normalised again."""
+    if not getattr(model.cfg, "is_v3_5", False):
+        return set()
+    return {n for n in model.hook_dict if n.startswith("column") and "attn.pre_norm" in n}
+
+
 def test_read_only_hooks_leave_the_output_alone(model, table):
     assert_same(model.run_with_hooks(table, [(everything, lambda x, hook: None)]), model(table))
 
@@ -57,7 +64,7 @@ def test_every_hook_is_writable(model, table):
         assert_same(in_place, returned, 1e-6)
         if gap(in_place, clean) < 1e-5:
             dead.add(name)
-    assert dead == unreachable(model)
+    assert dead == unreachable(model) | normalised_away(model)
 
 
 def test_an_edit_changes_nothing_earlier(model, table):
@@ -114,7 +121,7 @@ def test_attention_activations_compose(model, table):
     )
     assert pattern.shape[-2:] == (layout.n_rows, layout.n_keys)  # no weight on test rows
     assert_same(pattern, scores.softmax(dim=-1))
-    for rows, keys, values in ((layout.context_rows, k, v), (layout.test_rows, k_test, v_test)):
+    for rows, keys, values in ((slice(layout.n_keys), k, v), (layout.test_rows, k_test, v_test)):
         product = einsum(q[:, rows], keys, "b r t h d, b k t h d -> b t h r k")
         assert_same(scores[..., rows, :], product)
         mixed = einsum(pattern[..., rows, :], values, "b t h r k, b k t h d -> b r t h d")

@@ -24,11 +24,11 @@ def test_ablating_touches_only_what_is_named(model, table):
     before, after = before_and_after(
         model, table, Z, interventions.ablate(heads=1, rows="test", tokens="label")
     )
-    before[:, 20:, -1, 1] = 0
+    before[:, -5:, -1, 1] = 0
     assert torch.equal(before, after)
     hook = interventions.ablate("mean", neurons=[2, 5])
     before, after = before_and_after(model, table, "blocks.0.mlp.hook_post", hook)
-    for rows in (slice(0, 20), slice(20, 25)):
+    for rows in (slice(-25), slice(-25, -5), slice(-5, None)):
         before[:, rows, :, [2, 5]] = before[:, rows, :, [2, 5]].mean(dim=1, keepdim=True)
     assert_same(before, after, 1e-6)
 
@@ -36,15 +36,16 @@ def test_ablating_touches_only_what_is_named(model, table):
 def test_resampling_from_a_cache_keeps_roles(model, table):
     _, donor = model.run_with_cache(make_table(12, 4, 5, seed=1))
     _, after = before_and_after(model, table, Z, interventions.ablate(donor))
-    pool = donor[Z][0, 12:, -1].flatten(1)
-    assert (after[0, 20:, -1].flatten(1)[:, None] == pool).all(dim=-1).any(dim=-1).all()
+    pool = donor[Z][0, -4:, -1].flatten(1)
+    assert (after[0, -5:, -1].flatten(1)[:, None] == pool).all(dim=-1).any(dim=-1).all()
 
 
 def test_scaling_steering_and_projecting(model, table):
     before, after = before_and_after(
         model, table, "blocks.1.mlp.hook_out", interventions.scale(2, rows="context")
     )
-    assert torch.equal(after, torch.cat([2 * before[:, :20], before[:, 20:]], dim=1))
+    before[:, -25:-5] *= 2
+    assert torch.equal(after, before)
     vector = noise_like(before[0, 0, 0])
     before, after = before_and_after(model, table, STREAM, interventions.steer(vector, 3, rows=[0]))
     assert_same((after - before).sum(dim=1), 3 * vector.expand_as(before[:, 0]))
@@ -73,9 +74,10 @@ def test_forcing_a_pattern(model, table):
     before, after = before_and_after(
         model, table, PATTERN, interventions.force_pattern(rows="test", heads=0)
     )
-    before[:, :, 0, 20:] = 1 / 20
+    n_keys = before.shape[-1]
+    before[:, :, 0, -5:] = 1 / n_keys
     assert_same(after, before, 1e-7)
-    with model.hooks([(PATTERN, interventions.force_pattern(5 * torch.eye(20)[3]))]):
+    with model.hooks([(PATTERN, interventions.force_pattern(5 * torch.eye(n_keys)[3]))]):
         _, cache = model.run_with_cache(table)
     assert_same(cache[Z][:, -1], cache["v_test", 1][:, 3])
 

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 import torch
 from helpers import CLEARLY, assert_same, bundled, disturb, gap, make_table, table_for
@@ -15,9 +17,20 @@ def upstreams_head(module, family, task):
         return module.encoder_out_norm, decoder
     if family == "mitra":
         return module.final_layer_norm, module.final_layer
-    if family == "tabpfn-v2":
+    if family.startswith("tabpfn-v2"):
         return (module.output_projection,)
     return module.icl_predictor.ln, module.icl_predictor.decoder
+
+
+def upstreams_lens(reference, family, inputs, stream, depth):
+    task = reference.cfg.task
+    if not family.startswith("tabpfn-v3"):
+        head = torch.nn.Sequential(*upstreams_head(reference.module, family, task))
+        return head(stream[:, -inputs.n_test :, -1])
+    # This head may read context rows, so it is run as part of a module with fewer blocks.
+    shallow = deepcopy(reference)
+    shallow.module.icl_blocks = shallow.module.icl_blocks[:depth]
+    return shallow.forward(inputs)
 
 
 @pytest.mark.parametrize(("family", "task"), FAMILIES_AND_TASKS)
@@ -25,9 +38,8 @@ def test_the_lens_is_upstreams_head_on_upstreams_blocks(tiny, family, task):
     model = tiny(family, task)
     inputs, reference = model.encode(table_for(task)), reference_for(model)
     lens, (_, blocks) = logit_lens(model, inputs), reference.run(inputs)
-    head = torch.nn.Sequential(*upstreams_head(reference.module, family, task))
     for layer in range(model.cfg.n_layers):
-        expected = head(blocks[f"blocks.{layer}"][:, inputs.n_context :, -1])
+        expected = upstreams_lens(reference, family, inputs, blocks[f"blocks.{layer}"], layer + 1)
         assert_same(lens[layer + 1], expected[..., : lens.shape[-1]])
     assert_same(lens[0], model.unembed(*model.input_to_embed(inputs)))
     assert gap(lens[1], lens[-1]) > CLEARLY

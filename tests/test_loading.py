@@ -74,7 +74,7 @@ MLP = "transformer_encoder.layers.1.mlp.linear1.weight"
         (lambda c: c["config"].update(nlayers=2), "Unexpected: 'transformer_encoder.layers.2"),
         (lambda c: c["config"].update(nhead=0), "config does not describe a model"),
         (lambda c: c["config"].pop("max_num_classes"), "max_num_classes"),
-        (lambda c: c.update(architecture_name="base"), "architecture name is 'base'"),
+        (lambda c: c.update(architecture_name="v9"), "architecture name is 'v9'"),
         (lambda c: c.pop("config"), "expected 'config' and 'state_dict'"),
     ],
 )

@@ -1,4 +1,4 @@
-"""LimiX, Mitra, TabICL and TabFM against their publishers' modules."""
+"""Every family after TabPFN v2 against its publisher's module."""
 
 from dataclasses import replace
 
@@ -33,6 +33,7 @@ def test_awkward_inputs(tiny, family, task):
     model = tiny(family, task)
     reference = reference_for(model)
     without = ("inf", *GAPS) if model.cfg.family in ("mitra", "tabicl") else ("inf",)
+    without = () if family.startswith("tabpfn") else without
 
     @given(raw_inputs(task, without, spacings=[1]), st.sets(st.integers(0, 3)))
     def check(inputs, categorical):

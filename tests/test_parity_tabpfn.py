@@ -8,11 +8,12 @@ import torch
 from helpers import assert_parity, assert_same, assert_sensitive, bundled, make_table, table_for
 from hypothesis import given
 from hypothesis import strategies as st
-from standins import tabpfn
+from standins import FAMILIES_AND_TASKS, tabpfn
 from strategies import raw_inputs
 
 from hooked_tabular import HookedTabularTransformer, Inputs
 from hooked_tabular.config import TASKS
+from hooked_tabular.errors import InputError
 from hooked_tabular.upstream.tabpfn import TabPFNReference
 
 
@@ -77,8 +78,8 @@ def test_bar_distribution_mean(tiny_path):
     assert_same(model.unembed.readout(logits), reference.criterion.mean(logits), 1e-5)
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_predictions_match_the_estimator_without_its_augmentations(task, tiny, tiny_path):
+@pytest.mark.parametrize(("family", "task"), [c for c in FAMILIES_AND_TASKS if "tabpfn" in c[0]])
+def test_predictions_match_the_estimator_without_its_augmentations(family, task, tiny, tiny_path):
     from tabpfn import TabPFNClassifier, TabPFNRegressor
 
     plain = {
@@ -90,7 +91,7 @@ def test_predictions_match_the_estimator_without_its_augmentations(task, tiny, t
         "CLASS_SHIFT_METHOD": None,
     }
     estimator = (TabPFNClassifier if task == "classification" else TabPFNRegressor)(
-        model_path=tiny_path(task=task),
+        model_path=tiny_path(family, task),
         n_estimators=1,
         inference_config=plain,
         inference_precision=torch.float32,
@@ -100,7 +101,7 @@ def test_predictions_match_the_estimator_without_its_augmentations(task, tiny, t
     table.X_context.iloc[3, 1] = 500.0  # beyond the classifier's soft clip
     estimator.fit(table.X_context, table.y_context)
     method = "predict_proba" if task == "classification" else "predict"
-    ours = getattr(tiny(task=task), method)(table)
+    ours = getattr(tiny(family, task), method)(table)
     assert_same(ours, getattr(estimator, method)(table.X_test))
     assert np.ptp(ours, axis=0).max() > 0.01
 
@@ -108,6 +109,10 @@ def test_predictions_match_the_estimator_without_its_augmentations(task, tiny, t
 def test_each_table_of_a_batch_gives_its_solo_output(model):
     solo = [model.encode(make_table(n_classes=n, seed=n)) for n in (2, 4)]
     solo[0].x[..., 0] = 1.0
+    if model.cfg.family == "tabpfn-v2.5":  # the two would have different tokens
+        with pytest.raises(InputError, match="differ in which are constant"):
+            model(Inputs(torch.cat([i.x for i in solo]), torch.cat([i.y_context for i in solo])))
+        solo[1].x[..., 0] = 2.0
     batch = Inputs(torch.cat([i.x for i in solo]), torch.cat([i.y_context for i in solo]))
     output = model(batch)
     assert_same(output[:1, :, :2], model(solo[0]))

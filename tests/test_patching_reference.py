@@ -31,7 +31,7 @@ class Loop:
             else:
                 index[{"row": 0, "token": 1, "neuron": 2}[dimension]] = i
         mask[tuple(index)] = True
-        mask[: N_CONTEXT * test_rows_only] = False
+        mask[: -3 * test_rows_only] = False
         return mask
 
 
@@ -48,6 +48,9 @@ SWEEPS = [
     ("tabpfn-v2", "feature_attn.hook_z", ("head", "layer", "token"), "test", "corrupt"),
     ("tabpfn-v2", "hook_write", ("layer", "row"), None, "restore"),
     ("tabpfn-v2", "mlp.hook_post", ("layer", "neuron"), None, "restore"),
+    ("tabpfn-v2.6", "hook_write", ("layer", "row"), None, "restore"),
+    ("tabpfn-v2.5", "sample_attn.hook_z", ("layer", "head"), "test", "restore"),
+    ("tabpfn-v3", "sample_attn.hook_z", ("layer", "head"), "test", "corrupt"),
     ("tabfm", "sample_attn.hook_z", ("layer", "head"), "test", "restore"),
     ("tabfm", "column_blocks.sample_attn.hook_z", ("layer", "head", "token"), None, "corrupt"),
     ("tabfm", "row_blocks2.mlp.hook_out", ("layer", "token"), None, "restore"),
@@ -97,6 +100,11 @@ def test_attribution_patching(tiny, family, site, by, rows, direction):
         ("tabpfn-v2", "hook_write", ("layer",), "blocks.2.feature_attn.hook_v", 0),
         ("tabpfn-v2", "feature_attn.hook_z", ("layer", "head"), "blocks.1.sample_attn.hook_q", 2),
         ("tabpfn-v2", "mlp.hook_out", ("layer", "token"), "blocks.2.mlp.hook_in", None),
+        ("tabpfn-v2.5", "sample_attn.hook_z", ("layer", "head"), "unembed.hook_in", None),
+        ("tabpfn-v2.6", "hook_write", ("layer", "row"), "blocks.2.sample_attn.hook_q", 0),
+        ("tabpfn-v3", "hook_write", ("layer", "row"), "unembed.hook_in", None),
+        ("tabpfn-v3.5", "sample_attn.hook_z", ("layer", "head"), "unembed.hook_in", None),
+        ("tabpfn-v3.5", "sample_attn.hook_z", ("layer", "head"), "blocks.1.mlp.hook_in", None),
         ("tabfm", "sample_attn.hook_z", ("layer", "head"), "unembed.hook_in", None),
         ("tabfm", "mlp.hook_out", ("layer",), "blocks.2.sample_attn.hook_q", 1),
         ("tabfm", "sample_attn.hook_z", ("layer", "head"), "blocks.1.mlp.hook_in", None),

@@ -13,6 +13,8 @@ from hooked_tabular.upstream.verify import reference_for
 @pytest.mark.published
 @pytest.mark.parametrize("name", [name for name, source in MODELS.items() if source.repo])
 def test_published_weights(name):
+    if MODELS[name].gate and not hub.is_cached(MODELS[name]):
+        pytest.skip("Its licence must be accepted first: load it once by name.")
     try:
         hub.fetch(MODELS[name])
     except CheckpointError as error:

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
+import re
 
 import pytest
 import torch
 from standins import limix, mitra, tabfm, tabicl, tabpfn
 from tabicl._model.tabicl import TabICL
-from tabpfn.architectures import tabpfn_v2
 
 from hooked_tabular import HookedTabularTransformer
 from hooked_tabular.errors import CheckpointError
@@ -15,12 +15,24 @@ from hooked_tabular.families.base import Checkpoint
 from hooked_tabular.families.keymap import convert
 from hooked_tabular.loading import read
 from hooked_tabular.loading.load import plan
+from hooked_tabular.loading.prior_labs import PACKAGED
 from hooked_tabular.loading.registry import task_of
 
 # The number of tensors in each published file, and the start of the SHA-256 of their names and
 # shapes as sorted JSON. They come from third parties' records of the files.
 LAYOUTS = {
     "tabpfn-v2-classifier": (81, "a90f989f350c932b"),
+    "tabpfn-v2.5-classifier": (154, "79fd15bff142c819"),
+    "tabpfn-v2.5-regressor": (121, "ae08fb7923a73a14"),
+    "tabpfn-v2.6-classifier": (322, "235d08cc0040cd07"),
+    "tabpfn-v2.6-regressor": (325, "8dd545eb56417147"),
+    "tabpfn-v3-classifier": (510, "6123178a5e61563e"),
+    "tabpfn-v3-regressor": (504, "1a1479118995a795"),
+    "tabpfn-v3.5-classifier": (595, "7048ea445ee95cd9"),
+    "tabpfn-v3.5-regressor": (595, "7048ea445ee95cd9"),
+    "tabpfn-v3.5-multiclass-classifier": (595, "5a3e4d2f67d24706"),
+    "tabpfn-v3.5-fast-classifier": (307, "d7b2a3ba6f15130d"),
+    "tabpfn-v3.5-fast-regressor": (307, "d7b2a3ba6f15130d"),
     "limix-2m-classifier": (137, "73fb0a15cdc43ba8"),
     "limix-2m-regressor": (137, "73fb0a15cdc43ba8"),
     "mitra-classifier": (392, "79157dfb80c8bda9"),
@@ -32,15 +44,26 @@ LAYOUTS = {
 }
 # For these, only the number of stored values is on record.
 COUNTS = {"limix-16m-classifier": 16_526_413, "tabicl-v1-classifier": 27_051_666}
+TABPFN = {
+    "tabpfn-v2": ("2", tabpfn.FULL),
+    "tabpfn-v2.5": ("2.5", tabpfn.FULL_2_5),
+    "tabpfn-v2.6": ("2.6", tabpfn.FULL_2_5),
+    "tabpfn-v3": ("3", tabpfn.FULL_3),
+    "tabpfn-v3.5": ("3.5", tabpfn.FULL_3_5),
+    "tabpfn-v3.5-multiclass": ("3.5", tabpfn.FULL_3_5 | {"feat_agg_num_heads": 4}),
+    "tabpfn-v3.5-fast": ("3.5", tabpfn.FULL_3_5 | {"nlayers": 8}),
+}
 
 
 def published(name):
     """The file's config, and its tensors as the publisher's module shapes them."""
     task, stem = task_of(name), name.rpartition("-")[0]
-    if stem == "tabpfn-v2":
-        config = tabpfn.FULL | {"max_num_classes": 10}
-        module = tabpfn_v2.get_architecture(tabpfn_v2.parse_config(config)[0])
-        return Checkpoint(config, tabpfn.legacy_keys(module, config))
+    if stem.startswith("tabpfn"):
+        version, sizes = TABPFN[stem]
+        if name == "tabpfn-v2.5-regressor":
+            sizes = sizes | {"nlayers": 18}
+        file = tabpfn.build(version, task, sizes)
+        return Checkpoint(file["config"], file["state_dict"], file.get("architecture_name"))
     if stem.startswith("limix"):
         config = limix.small() if stem == "limix-2m" else limix.large()
         module = limix.build(config)
@@ -72,13 +95,14 @@ def test_every_tensor_is_consumed(name):
     model, keys = plan(HookedTabularTransformer, checkpoint, task_of(name))
     state = model.state_dict()
     filled = [(key, tensor.shape) for key, tensor in convert(keys, checkpoint.tensors, state)]
-    assert sorted(filled) == sorted((key, tensor.shape) for key, tensor in state.items())
-    unused = {key.source.split(".")[0] for key in keys if not key.targets} & {
-        k.split(".")[0] for k in shapes
+    assert sorted(filled) == sorted((k, x.shape) for k, x in state.items() if k not in PACKAGED)
+    unused = shapes.keys() - {key.source for key in keys if key.targets}
+    other_task = {
+        "classification": r"reg_y_|.*regression|heads\.output_projection",
+        "regression": r"cls_y_|.*(multiclass|classification|many_class)",
     }
-    other_head = "reg" if task_of(name) == "classification" else "cls"
-    expected = {"feature_decoder", f"{other_head}_y_encoder", f"{other_head}_y_decoder"}
-    assert unused == (expected if name.startswith("limix") else set())
+    allowed = f"feature_decoder|criterion.losses_per_bucket|{other_task[task_of(name)]}"
+    assert not [key for key in unused if not re.match(allowed, key)]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +122,11 @@ def test_every_tensor_is_consumed(name):
         ("tabicl-v2", None, "col_feature_group", "valid"),
         ("tabicl-v2", None, "col_affine", True),
         ("tabicl-v2", None, "something_new", 1),
+        ("tabpfn-v2.6", None, "layernorm_type", "layernorm"),
+        ("tabpfn-v3", None, "use_rope", False),
+        ("tabpfn-v3", None, "icl_num_kv_heads", 1),
+        ("tabpfn-v3.5", None, "use_qk_norm", False),
+        ("tabpfn-v3.5", None, "feat_agg_use_softmax_scaling", True),
         ("tabfm", None, "something_new", 1),
     ],
 )

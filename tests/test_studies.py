@@ -66,7 +66,7 @@ def test_looking_glass(regressor, tmp_path, no_drawing):
     labels = regressor.layouts(table)["blocks"].token_labels
     kept = " + ".join(labels[token] for token in tokens).split(" + ")
     assert kept in (["x", "y", "<label>"], ["<label>"])
-    assert ("x" in kept) == (len(labels) > 1)
+    assert ("x" in kept) == (len(labels) > 2)  # unless they share a token with the switch
 
 
 def test_the_commands(command, tiny_path, tmp_path):

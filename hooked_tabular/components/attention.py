@@ -39,7 +39,7 @@ class Projections(nn.Module):
 class Attention(Sublayer, Projections):
     """Hook points and the softmax. Subclasses say who attends to whom.
 
-    With `cross`, keys come from a second stream, which goes through the same pre-norm.
+    With `cross`, keys come from a second stream, which goes through the pre-norm or one of its own.
     """
 
     mixed_axis: int
@@ -61,6 +61,8 @@ class Attention(Sublayer, Projections):
         query_axes = f"batch {style.rows} token"
         sizes = {"head": n_heads, "d_head": d_head, "d_model": style.d_model}
         if cross:
+            own = style.source_norm
+            self.source_norm = None if own is None else nn.RMSNorm(style.d_model, own.eps)
             self.hook_source = HookPoint(f"{key_axes} d_model", **sizes)
         self.hook_q = HookPoint(f"{query_axes} head d_head", **sizes)
         self.hook_k = HookPoint(f"{key_axes} head d_head", **sizes)
@@ -73,8 +75,8 @@ class Attention(Sublayer, Projections):
     def branch(self, x: Resid, layout: Layout, keep: Crop, *source: Resid) -> Resid:
         x = x.contiguous()
         if source:
-            normed = source[0] if self.pre_norm is None else self.pre_norm.fused(source[0])
-            keyed = self.hook_source(normed, layout)
+            assert self.pre_norm is not None
+            keyed = self.hook_source((self.source_norm or self.pre_norm.fused)(source[0]), layout)
         else:
             keyed = self.key_positions(x, layout)
         q = _join([to_heads(part, w.W_Q, w.b_Q) for part, w in self.by_weights(keep(x), layout)])

@@ -29,11 +29,13 @@ def linear(
 
 def fused_attention(q: Heads, k: Heads, v: Heads, axis: int) -> Heads:
     """softmax(q·k)·v along the row or the token axis, without storing the pattern."""
+    if (width := v.shape[-1]) != q.shape[-1]:  # the fused kernels take one width
+        q, k, v = (F.pad(x, (0, max(width, q.shape[-1]) - x.shape[-1])) for x in (q, k, v))
     # The other axis joins the heads or the batch, whichever needs no copy.
     merge = 2 if axis == ROW_AXIS else 0
     q4, k4, v4 = (x.flatten(merge, merge + 1).transpose(1, 2) for x in (q, k, v))
     z = F.scaled_dot_product_attention(q4, k4, v4, scale=1.0)
-    return z.transpose(1, 2).unflatten(merge, q.shape[merge : merge + 2])
+    return z.transpose(1, 2).unflatten(merge, q.shape[merge : merge + 2])[..., :width]
 
 
 def tiled(step: Callable[..., Resid], axis: int, *streams: Resid) -> Resid:

@@ -35,8 +35,10 @@ class MLP(Sublayer):
         return linear(self.hook_post(post, layout), self.W_out, self.b_out)
 
 
-def two_layers(d_in: int, d_hidden: int, d_out: int, approximate: str = "none") -> nn.Sequential:
+def two_layers(
+    d_in: int, d_hidden: int, d_out: int, approximate: str = "none", bias: bool = True
+) -> nn.Sequential:
     """Linear, GELU, linear, without hook points: for decoders and embeddings."""
     return nn.Sequential(
-        nn.Linear(d_in, d_hidden), nn.GELU(approximate), nn.Linear(d_hidden, d_out)
+        nn.Linear(d_in, d_hidden, bias), nn.GELU(approximate), nn.Linear(d_hidden, d_out, bias)
     )

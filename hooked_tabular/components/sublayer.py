@@ -28,6 +28,8 @@ class Style:
     """On what it writes."""
     post_norm: NormStyle | None = None
     """On the stream, after the add."""
+    source_norm: NormStyle | None = None
+    """An RMSNorm on the second stream of a cross-attention, in place of `pre_norm`."""
     rows: str = "row"
     """The name of the stream's row axis."""
 

@@ -10,6 +10,7 @@ from hooked_tabular.hooks import RESID_AXES, HookedModule, HookPoint
 from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
 
 Output = Float[Tensor, "batch test_row output"]
+Read = Float[Tensor, "batch read_row d_model"]
 
 
 class Unembed(HookedModule):
@@ -22,7 +23,7 @@ class Unembed(HookedModule):
         self,
         cfg: ModelConfig,
         decoder: nn.Module,
-        readout: nn.Module,
+        readout: nn.Module | None,
         norm: NormStyle | None = None,
     ) -> None:
         super().__init__()
@@ -32,11 +33,15 @@ class Unembed(HookedModule):
         self.hook_in = HookPoint(RESID_AXES, d_model=cfg.d_model)
         self.hook_out = HookPoint("batch test_row output", output=cfg.d_out)
 
+    def n_rows_read(self, layout: Layout) -> int:
+        """How many rows the head reads, counted from the last."""
+        return layout.n_test
+
     def needs(self, layout: Layout) -> Crop:
         """The positions of the last stream that must be computed."""
         if self.hook_in.active or (self.norm is not None and self.norm.hooked):
             return WHOLE
-        return Crop(rows=slice(-layout.n_test, None), tokens=slice(-1, None))
+        return Crop(rows=slice(-self.n_rows_read(layout), None), tokens=slice(-1, None))
 
     def forward(self, resid: Resid, layout: Layout, grad: bool = False) -> Output:
         """Decode a whole stream, from any depth."""
@@ -48,16 +53,21 @@ class Unembed(HookedModule):
         """Decode a stream that covers `needs(layout)`."""
         return self.read_out(self.read(resid, layout), layout)
 
-    def read(self, resid: Resid, layout: Layout) -> Float[Tensor, "batch test_row d_model"]:
-        """`hook_in` at each test row's label token."""
+    def read(self, resid: Resid, layout: Layout) -> Read:
+        """`hook_in` at the label token of each row that the head reads."""
         normed = apply_norm(self.norm, self.needs(layout)(resid), layout)
-        return self.hook_in(normed, layout)[:, -layout.n_test :, -1]
+        return self.hook_in(normed, layout)[:, -self.n_rows_read(layout) :, -1]
 
-    def read_out(self, read: Float[Tensor, "batch test_row d_model"], layout: Layout) -> Output:
-        return context_classes(self.hook_out(self.decoder(read), layout), layout)
+    def read_out(self, read: Read, layout: Layout, decoder: nn.Module | None = None) -> Output:
+        """The output, through this head's decoder or through a tuned copy of it."""
+        output = self.run_decoder(self.decoder if decoder is None else decoder, read, layout)
+        return _context_classes(self.hook_out(output, layout), layout)
+
+    def run_decoder(self, decoder: nn.Module, read: Read, layout: Layout) -> Output:
+        return decoder(read)
 
 
-def context_classes(logits: Output, layout: Layout) -> Output:
+def _context_classes(logits: Output, layout: Layout) -> Output:
     """One logit per class. A table with fewer classes than others in its batch gets -inf."""
     if (n_classes := layout.n_classes) is None:
         return logits

@@ -11,42 +11,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from hooked_tabular.config import ModelConfig, Task
+from hooked_tabular.config import ModelConfig
 from hooked_tabular.data.columns import ColumnCoder
 from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.meaning import Meaning, quantities
 from hooked_tabular.data.scaling import Affine, Cells, Recipe, Transform
 from hooked_tabular.data.table import Table, match_columns
 from hooked_tabular.errors import DroppedColumnsWarning, InputError, some
 
 
-@dataclass(frozen=True, eq=False)
-class Encoding:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Encoding(Meaning):
     """Everything that was fitted on a table's context rows."""
 
-    family: str
-    task: Task
-    columns: tuple[Hashable, ...]
     coders: dict[Hashable, ColumnCoder]
     """One for each column that the network sees, in the table's order."""
     transforms: tuple[Transform, ...]
-    classes: np.ndarray | None
-    target: Affine | None
-
-    @property
-    def kept(self) -> tuple[Hashable, ...]:
-        return tuple(self.coders)
-
-    @property
-    def dropped(self) -> list[Hashable]:
-        return [column for column in self.columns if column not in self.coders]
-
-    def check_for(self, cfg: ModelConfig) -> None:
-        """Families scale cells and targets differently, so another's inputs would mislead."""
-        if (self.family, self.task) != (cfg.family, cfg.task):
-            raise InputError(
-                f"These inputs were encoded for {self.task} with {self.family}, not for "
-                f"{cfg.task} with {cfg.family}. Pass the Table instead."
-            )
 
     def features(self, frame: pd.DataFrame) -> Cells:
         frame = match_columns(frame, self.columns, "The table", "the one that it is encoded like")
@@ -55,27 +35,11 @@ class Encoding:
             x = transform(x)
         return x
 
-    def labels(self, y: pd.Series, name: str) -> Tensor:
-        if self.target is not None:
-            return self.target(_quantities(y))[:, 0].float()
-        codes = pd.Index(self.classes, dtype=object).get_indexer(pd.Index(y, dtype=object))
-        if (codes < 0).any():
-            raise InputError(
-                f"{name} has the labels {some(y[codes < 0].unique())}, which are not among the "
-                f"context's classes: {some(np.asarray(self.classes), 10)}."
-            )
-        return torch.tensor(codes)
-
-    def to_units(self, prediction: Tensor) -> Tensor:
-        """In float64, which keeps a large offset from swallowing the prediction."""
-        assert self.target is not None
-        return prediction.double() * self.target.scale.item() + self.target.centre.item()
-
 
 def encode(table: Table, cfg: ModelConfig, recipe: Recipe, like: Inputs | None = None) -> Inputs:
     if like is None:
         encoding = _fit(table, cfg, recipe)
-    elif isinstance(like, Inputs) and like.encoding:
+    elif isinstance(like, Inputs) and isinstance(like.encoding, Encoding):
         encoding = like.encoding
         encoding.check_for(cfg)
     else:
@@ -113,7 +77,15 @@ def _fit(table: Table, cfg: ModelConfig, recipe: Recipe) -> Encoding:
         transforms.append(step(x))
         x = transforms[-1](x)
     encoding = Encoding(
-        cfg.family, cfg.task, table.columns, coders, tuple(transforms), classes, target
+        family=cfg.family,
+        task=cfg.task,
+        columns=table.columns,
+        kept=tuple(coders),
+        classes=classes,
+        to_units=Tensor.double if target is None else target.undo,
+        from_units=target or Tensor.double,
+        coders=coders,
+        transforms=tuple(transforms),
     )
     if encoding.dropped:
         message = f"Dropped, as empty or constant in the context rows: {some(encoding.dropped)}."
@@ -129,20 +101,9 @@ def _fit_target(
         what = "one class" if cfg.task == "classification" else "a constant target"
         raise InputError(f"The context has only {what}, {some(distinct)}; it needs two values.")
     if cfg.task == "regression":
-        return None, recipe.target(_quantities(y))
+        return None, recipe.target(quantities(y))
     cfg.check_classes(len(distinct), f" ({some(distinct)})")
     return distinct, None
-
-
-def _quantities(y: pd.Series) -> Cells:
-    values = pd.to_numeric(y, errors="coerce").to_numpy(dtype=float)
-    unusable = ~np.isfinite(values) | (y.dtype.kind in "mM")
-    if unusable.any():
-        raise InputError(
-            f"A regressor needs a finite number as each target, not {some(y[unusable].unique())}. "
-            "For classes, use a classifier."
-        )
-    return _matrix([values])
 
 
 def _matrix(columns: list[np.ndarray]) -> Cells:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from hooked_tabular.data.meaning import Meaning
 from hooked_tabular.errors import InputError
-
-if TYPE_CHECKING:
-    from hooked_tabular.data.encoding import Encoding
 
 Labels = Float[Tensor, "batch row"]
 
@@ -29,7 +28,7 @@ class Inputs:
     y_test: Labels | None = None
     categorical: Sequence[int] = ()
     """The columns of `x` that hold category codes."""
-    encoding: Encoding | None = field(default=None, repr=False)
+    encoding: Meaning | None = field(default=None, repr=False)
     row_ids: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -111,8 +110,16 @@ class Inputs:
             return self.encoding.to_units(labels).cpu().numpy()
         return self.encoding.classes[labels.cpu().numpy().astype(int)]
 
-    def to(self, device: torch.device | str) -> Inputs:
-        y_test = None if self.y_test is None else self.y_test.to(device)
-        return replace(
-            self, x=self.x.to(device), y_context=self.y_context.to(device), y_test=y_test
-        )
+    def with_test_labels(self, y_test: Any) -> Inputs:
+        """The same inputs with these test labels, which are written as the table writes them."""
+        if self.encoding is None:
+            raise InputError("Inputs that were built directly take y_test as it is.")
+        labels = self.encoding.labels(pd.Series(np.ravel(y_test)), "y_test")
+        return replace(self, y_test=labels[None].to(self.x.device))
+
+    def to(self, device: torch.device | str, copy: bool = False) -> Inputs:
+        parts = {"x": self.x, "y_context": self.y_context, "y_test": self.y_test}
+        moved: dict[str, Any] = {
+            name: x.to(device, copy=copy) for name, x in parts.items() if x is not None
+        }
+        return replace(self, **moved)

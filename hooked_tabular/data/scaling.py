@@ -41,6 +41,10 @@ class Affine:
     def __call__(self, x: Cells) -> Cells:
         return (x - self.centre) / self.scale
 
+    def undo(self, y: Tensor) -> Tensor:
+        """For one column. In float64, which keeps a large offset from swallowing the value."""
+        return y.double() * self.scale.item() + self.centre.item()
+
 
 def moments(x: Cells, correction: int = 0) -> tuple[PerColumn, PerColumn]:
     """Mean and standard deviation of the finite cells."""

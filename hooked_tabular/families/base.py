@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from torch import Tensor
@@ -27,13 +27,15 @@ class Checkpoint:
     config: Mapping[str, Any]
     tensors: Mapping[str, Tensor]
     architecture: str | None = None
+    inference_config: Mapping[str, Any] = field(default_factory=dict)
+    """The settings for the publisher's estimator, in files that carry them."""
 
 
 class Embed(HookedModule, ABC):
     """Everything between the inputs and the first stage, and between one stage and the next."""
 
     @abstractmethod
-    def group(self, columns: Sequence[Hashable]) -> Groups:
+    def group(self, inputs: Inputs) -> Groups:
         """The columns that each feature token is made from."""
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """LimiX-2M and LimiX-16M: one token per row and pair of columns. One file holds both heads."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -136,8 +136,8 @@ class LimiXEmbed(GridEmbed):
         else:
             self.label = nn.Linear(2, d_model)
 
-    def group(self, columns: Sequence[Hashable]) -> Groups:
-        return cells.adjacent_names(columns, PAIR)
+    def group(self, inputs: Inputs) -> Groups:
+        return cells.adjacent_names(inputs.columns, PAIR)
 
     def embed_features(self, inputs: Inputs) -> Resid:
         cells.refuse(inputs.x.isinf(), "infinite cells")

@@ -3,7 +3,7 @@
 Upstream puts the label token first. No position is embedded, so it is last here like everywhere.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -51,8 +51,8 @@ class MitraEmbed(GridEmbed):
         self.label = nn.Linear(cells.label_width(cfg), cfg.d_model, bias=cfg.task == "regression")
         self.unknown_label = nn.Parameter(torch.empty(1, cfg.d_model))
 
-    def group(self, columns: Sequence[Hashable]) -> Groups:
-        return cells.adjacent_names(columns, 1)
+    def group(self, inputs: Inputs) -> Groups:
+        return cells.adjacent_names(inputs.columns, 1)
 
     def embed_features(self, inputs: Inputs) -> Resid:
         cells.refuse(~inputs.x.isfinite(), "missing or infinite cells")

@@ -1,7 +1,7 @@
 """What the models share that embed cells, then columns, then rows, and learn from row vectors."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, TypeVar
@@ -11,7 +11,12 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from hooked_tabular.components.attention import FeatureAttention, InducingAttention, SampleAttention
+from hooked_tabular.components.attention import (
+    FeatureAttention,
+    InducingAttention,
+    SampleAttention,
+    TestReads,
+)
 from hooked_tabular.components.block import Block, ColumnBlock
 from hooked_tabular.components.head_maps import HeadMap
 from hooked_tabular.components.mlp import MLP
@@ -93,8 +98,8 @@ class StagedEmbed(Embed):
     def between(self, x: Resid, inputs: Inputs, stage: str) -> Resid:
         """What is done to a stage's output on its way into the column or row stage `stage`."""
 
-    def group(self, columns: Sequence[Hashable]) -> Groups:
-        n = len(columns)
+    def group(self, inputs: Inputs) -> Groups:
+        columns, n = inputs.columns, len(inputs.columns)
         return tuple(tuple(columns[(j + offset) % n] for offset in self.offsets) for j in range(n))
 
     def slots(self, x: Float[Tensor, "*row column"]) -> Float[Tensor, "*row token slot"]:
@@ -145,6 +150,9 @@ class StagedFamily(Family[Config]):
         self, cfg: Config, role: Role, n_heads: int, d_head: int
     ) -> dict[str, HeadMap]: ...
 
+    def test_reads(self, cfg: Config) -> TestReads:
+        return "same"
+
     def front_stages(self, cfg: Config) -> dict[str, list[Block]]:
         return {
             "column_blocks": [self._column_block(cfg) for _ in range(cfg.n_column_layers)],
@@ -154,7 +162,7 @@ class StagedFamily(Family[Config]):
     def block(self, cfg: Config) -> Block:
         style = self.style(cfg, cfg.d_model)
         maps = self.head_maps(cfg, "blocks", cfg.n_heads, cfg.d_head)
-        attention = SampleAttention(style, cfg.n_heads, maps)
+        attention = SampleAttention(style, cfg.n_heads, maps, self.test_reads(cfg))
         return Block(cfg.d_model, sample_attn=attention, mlp=self._mlp(cfg, style))
 
     def recipe(self, cfg: Config) -> scaling.Recipe:
@@ -188,9 +196,9 @@ class StagedFamily(Family[Config]):
     def _mlp(self, cfg: Config, style: Style) -> MLP:
         return MLP(style, style.d_model * cfg.d_mlp // cfg.d_model, self.gated_mlp)
 
-    @abstractmethod
     def layer_keys(self, source: str, attention: str, mlp: str, ours: Sequence[str]) -> list[Key]:
-        """The keys of one stored attention-and-MLP layer, given our names for its two sublayers."""
+        """For `stage_keys`: one stored attention-and-MLP layer, given our names for the two."""
+        raise NotImplementedError
 
     def stage_keys(
         self, cfg: Config, ours: Sequence[str], halves: tuple[str, str], **sources: str

@@ -1,9 +1,9 @@
 """TabPFN v2: one token per row and pair of columns, in a post-norm stack."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -21,15 +21,11 @@ from hooked_tabular.config import ModelConfig, Task
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
-from hooked_tabular.families import cells
+from hooked_tabular.families import cells, tabpfn_shared
 from hooked_tabular.families.base import Checkpoint, Embed, Family, Groups
 from hooked_tabular.families.grid import GridEmbed
 from hooked_tabular.families.keymap import Key, dense, fused_heads, same_modules, under
 from hooked_tabular.layout import Resid
-
-POSITIVE_INFINITY_FLAG, NEGATIVE_INFINITY_FLAG = 2.0, 4.0
-PUBLISHED_TEMPERATURE = 0.9
-CLASSIFIER_CLIP_SIGMAS = 12.0
 
 
 @dataclass(kw_only=True)
@@ -39,68 +35,79 @@ class TabPFNv2Config(ModelConfig):
     columns_per_token: int = 2
 
 
+Config = TypeVar("Config", bound=TabPFNv2Config)
+
+
 class TabPFNv2Embed(GridEmbed):
-    def __init__(self, cfg: TabPFNv2Config) -> None:
-        super().__init__(cfg, column_codes=True)
+    def __init__(self, cfg: TabPFNv2Config, n_thinking: int = 0) -> None:
+        super().__init__(cfg, column_codes=True, n_thinking=n_thinking)
         self.group_size = cfg.columns_per_token
-        self.features = nn.Linear(2 * cfg.columns_per_token, cfg.d_model, bias=False)
+        self.features: nn.Module = nn.Linear(2 * cfg.columns_per_token, cfg.d_model, bias=False)
         self.position = nn.Linear(cfg.d_model // 4, cfg.d_model)
         self.label = nn.Linear(2, cfg.d_model)
 
-    def group(self, columns: Sequence[Hashable]) -> Groups:
-        return cells.adjacent_names(columns, self.group_size)
+    def group(self, inputs: Inputs) -> Groups:
+        return cells.adjacent_names(inputs.columns, self.group_size)
+
+    def slots(self, x: Float[Tensor, "batch row column"]) -> cells.Slots:
+        """In each group, the constant columns are zeroed and moved to the end."""
+        x = cells.adjacent_slots(x, self.group_size)
+        varies = cells.varies(x)
+        order = (~varies).int().argsort(dim=-1, stable=True)
+        return torch.where(varies, x, 0).gather(-1, order.expand_as(x))
 
     def embed_features(self, inputs: Inputs) -> Resid:
         """From each group's standardised values, and its flags for non-finite cells."""
-        weight, n_context = self.features.weight, inputs.n_context
-        x = _varying_first(cells.adjacent_slots(cells.precise(inputs.x, weight), self.group_size))
-        flags = (
-            cells.NAN_FLAG * x.isnan()
-            + POSITIVE_INFINITY_FLAG * x.isposinf()
-            + NEGATIVE_INFINITY_FLAG * x.isneginf()
-        )
-        centred, variance = cells.centre(cells.impute(x, n_context), n_context)
-        x = centred / (cells.deviation(variance, 1) + torch.finfo(x.dtype).eps)
-        x = x.clamp(-cells.CELL_LIMIT, cells.CELL_LIMIT)
+        weight, n_context = self.label.weight, inputs.n_context
+        raw = self.slots(cells.precise(inputs.x, weight))
+        x = tabpfn_shared.standardised(cells.impute(raw, n_context), n_context)
         values = torch.where(cells.varies(x), x * cells.group_gain(x), 0)
-        return self.features(torch.cat([values, flags], dim=-1).to(weight))
+        return self.features(torch.cat([values, tabpfn_shared.flags(raw)], dim=-1).to(weight))
 
     def embed_labels(self, inputs: Inputs) -> Float[Tensor, "batch row d_model"]:
         y = cells.precise(inputs.y_context, self.label.weight)
-        labels = cells.flagged_labels(y, inputs.n_test)
         if self.cfg.task == "classification":
-            # Each value becomes the number of distinct context labels below it.
-            ordered = y.sort(dim=1).values
-            distinct = F.pad(ordered.diff(dim=1) > 0, (1, 0), value=True).cumsum(dim=1)
-            below = torch.searchsorted(ordered, labels[..., 0].contiguous())
-            labels[..., 0] = F.pad(distinct, (1, 0)).gather(1, below)
+            labels = self.class_codes(y, inputs)
+        else:
+            labels = cells.flagged_labels(y, inputs.n_test)
         return self.label(labels.to(self.label.weight))
 
+    def class_codes(
+        self, y: Float[Tensor, "batch context_row"], inputs: Inputs
+    ) -> Float[Tensor, "batch row 2"]:
+        """Each label, a test row's mean too, becomes the number of distinct ones below it."""
+        labels, ordered = cells.flagged_labels(y, inputs.n_test), y.sort(dim=1).values
+        distinct = F.pad(ordered.diff(dim=1) > 0, (1, 0), value=True).cumsum(dim=1)
+        below = torch.searchsorted(ordered, labels[..., 0].contiguous())
+        labels[..., 0] = F.pad(distinct, (1, 0)).gather(1, below)
+        return labels
 
-def _varying_first(x: cells.Slots) -> cells.Slots:
-    """Zero the constant columns, and move them to the end of their group."""
-    varies = cells.varies(x)
-    order = (~varies).int().argsort(dim=-1, stable=True)
-    return torch.where(varies, x, 0).gather(-1, order.expand_as(x))
 
-
-ATTENTION_KEYS = fused_heads("_w_qkv", "_w_out")
-BLOCK_KEYS = (
-    *under("self_attn_between_features.", "feature_attn.", ATTENTION_KEYS),
-    *under("self_attn_between_items.", "sample_attn.", ATTENTION_KEYS),
+# The published files of versions 2 and 2.5 have the first names. Later files, and those that the
+# publisher's package saves after fine-tuning, have the second.
+OLD_ATTENTION_KEYS = fused_heads("_w_qkv", "_w_out")
+OLD_BLOCK_KEYS = (
+    *under("self_attn_between_features.", "feature_attn.", OLD_ATTENTION_KEYS),
+    *under("self_attn_between_items.", "sample_attn.", OLD_ATTENTION_KEYS),
     *dense("mlp.linear1", "mlp.W_in"),
     *dense("mlp.linear2", "mlp.W_out"),
 )
+BLOCK_KEYS = (
+    *tabpfn_shared.attention_keys("per_sample_attention_between_features", "feature_attn"),
+    *tabpfn_shared.attention_keys("per_column_attention_between_cells", "sample_attn"),
+    *tabpfn_shared.mlp_keys("mlp", "mlp"),
+)
+NORMS = {"mha1": "feature_attn", "mha2": "sample_attn", "mlp": "mlp"}
 
 
-class TabPFNv2(Family[TabPFNv2Config]):
-    config_class = TabPFNv2Config
+class TabPFNv2Line(Family[Config]):
+    """Versions 2, 2.5 and 2.6."""
 
-    def embed(self, cfg: TabPFNv2Config) -> Embed:
-        return TabPFNv2Embed(cfg)
+    def norm(self, cfg: Config) -> NormStyle:
+        return NormStyle()
 
-    def block(self, cfg: TabPFNv2Config) -> Block:
-        style = Style(cfg.d_model, post_norm=NormStyle())
+    def block(self, cfg: Config) -> Block:
+        style = Style(cfg.d_model, post_norm=self.norm(cfg))
         return Block(
             cfg.d_model,
             feature_attn=FeatureAttention(style, cfg.n_heads),
@@ -108,56 +115,75 @@ class TabPFNv2(Family[TabPFNv2Config]):
             mlp=MLP(style, cfg.d_mlp),
         )
 
-    def unembed(self, cfg: TabPFNv2Config) -> Unembed:
+    def unembed(self, cfg: Config) -> Unembed:
         return Unembed(
             cfg, two_layers(cfg.d_model, cfg.d_mlp, cfg.d_out), BarDistribution(cfg.d_out)
         )
 
-    def recipe(self, cfg: TabPFNv2Config) -> scaling.Recipe:
-        steps: list[scaling.Step] = [scaling.neutralise_single_values]
-        if cfg.task == "classification":
-            steps.append(partial(scaling.soft_clip, sigmas=CLASSIFIER_CLIP_SIGMAS))
-        # The network standardises again, but in float32, which large offsets would not survive.
-        return scaling.Recipe((*steps, scaling.standardise), scaling.standardise, reads_gaps=True)
-
-    def recognises(self, checkpoint: Checkpoint) -> bool:
-        # Version 2.5 has the same block keys, and an architecture name.
-        return checkpoint.architecture in (None, "tabpfn_v2") and any(
-            "self_attn_between_items._w_" in name for name in checkpoint.tensors
-        )
-
-    def read_config(self, checkpoint: Checkpoint, task: Task | None) -> TabPFNv2Config:
+    def read_sizes(self, checkpoint: Checkpoint, widening: int, **defaults: int) -> dict[str, Any]:
         """The fields that upstream reads, with its defaults. The rest are training settings."""
-        config = checkpoint.config
+        config = {"emsize": 192, **defaults, **checkpoint.config}
         n_classes = config.get("max_num_classes", -1)
         d_out = n_classes or config.get("num_buckets", -1)
         if d_out < 2:
             raise CheckpointError("its config gives neither max_num_classes nor num_buckets")
-        d_model, n_heads = config.get("emsize", 192), config.get("nhead", 6)
-        return TabPFNv2Config(
-            task="classification" if n_classes else "regression",
-            n_layers=config.get("nlayers", 12),
-            d_model=d_model,
-            n_heads=n_heads,
-            d_head=d_model // n_heads,
-            d_mlp=4 * d_model,
-            d_out=d_out,
-            temperature=PUBLISHED_TEMPERATURE,
-            seed=config.get("seed", 0),
-            columns_per_token=config.get("features_per_group", 2),
-        )
+        return {
+            "task": "classification" if n_classes else "regression",
+            "n_layers": config["nlayers"],
+            "d_model": config["emsize"],
+            "n_heads": config["nhead"],
+            "d_head": config["emsize"] // config["nhead"],
+            "d_mlp": widening * config["emsize"],
+            "d_out": d_out,
+            "columns_per_token": config["features_per_group"],
+        }
 
-    def keys(self, cfg: TabPFNv2Config, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:
-        # The encoder's index counts the parameter-free steps that the file was trained with.
-        encoders = filter(re.compile(r"encoder\.\d+\.layer\.weight").fullmatch, stored)
-        keys = [Key(next(encoders, "encoder.5.layer.weight"), ["embed.features.weight"])]
+    def keys(self, cfg: Config, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:
+        old = any(name.startswith("transformer_encoder.") for name in stored)
         modules = {
-            f"y_encoder.{2 if cfg.task == 'classification' else 1}.layer": "embed.label",
             "feature_positional_embedding_embeddings": "embed.position",
-            "decoder_dict.standard": "unembed.decoder",
+            "decoder_dict.standard" if old else "output_projection": "unembed.decoder",
             "criterion": "unembed.readout",
         }
-        keys.append(Key("criterion.losses_per_bucket", []))  # a training statistic
+        if old:
+            # An encoder's index counts the parameter-free steps that the file was trained with.
+            found = map(re.compile(r"encoder\.\d+\.(layer|mlp)").match, stored)
+            modules[next((m[0] for m in found if m), "encoder.5.layer")] = "embed.features"
+            modules[f"y_encoder.{2 if cfg.task == 'classification' else 1}.layer"] = "embed.label"
+        else:
+            modules |= {"feature_group_embedder": "embed.features"}
+            modules |= {"target_embedder": "embed.label"}
+        keys = [Key("criterion.losses_per_bucket", [])]  # a training statistic
+        if "embed.thinking" in ours:
+            name = "tokens.row_token_values" if old else "rows.row_token_values_TE"
+            keys.append(Key(f"add_thinking_{name}", ["embed.thinking"]))
         for i in range(cfg.n_layers):
-            keys += under(f"transformer_encoder.layers.{i}.", f"blocks.{i}.", BLOCK_KEYS)
+            block = f"blocks.{i}."
+            source = f"transformer_encoder.layers.{i}." if old else block
+            keys += under(source, block, OLD_BLOCK_KEYS if old else BLOCK_KEYS)
+            modules |= {f"{block}layernorm_{n}": f"{block}{s}.post_norm" for n, s in NORMS.items()}
         return keys + same_modules(modules, ours)
+
+
+class TabPFNv2(TabPFNv2Line[TabPFNv2Config]):
+    config_class = TabPFNv2Config
+
+    def embed(self, cfg: TabPFNv2Config) -> Embed:
+        return TabPFNv2Embed(cfg)
+
+    def recipe(self, cfg: TabPFNv2Config) -> scaling.Recipe:
+        return tabpfn_shared.recipe(cfg.task, "auto")
+
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        # The published files of this version have no architecture name.
+        return checkpoint.architecture == "tabpfn_v2" or (
+            checkpoint.architecture is None
+            and any("self_attn_between_items._w_" in name for name in checkpoint.tensors)
+        )
+
+    def read_config(self, checkpoint: Checkpoint, task: Task | None) -> TabPFNv2Config:
+        return TabPFNv2Config(
+            temperature=tabpfn_shared.TEMPERATURE,
+            seed=checkpoint.config.get("seed", 0),
+            **self.read_sizes(checkpoint, 4, nlayers=12, nhead=6, features_per_group=2),
+        )

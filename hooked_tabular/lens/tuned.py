@@ -5,7 +5,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import replace
 from itertools import islice
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +18,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from hooked_tabular.components.unembed import context_classes
+from hooked_tabular import memory
+from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.data import prior
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import CheckpointError, DroppedColumnsWarning, InputError
+from hooked_tabular.layout import Layout
 from hooked_tabular.lens.logit import Outputs, streams_for_head
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.runs import progress_bar
@@ -28,7 +32,7 @@ from hooked_tabular.storage import replacing
 
 FORMAT = {"format": "hooked_tabular.tuned_lens", "format_version": "1"}
 N_CONTEXT, N_TEST, MOST_COLUMNS = 100, 60, 12
-BATCH, RATE = 512, 1e-3
+TABLES_PER_STEP, RATE = 8, 1e-3
 
 
 class TunedLens:
@@ -59,43 +63,34 @@ class TunedLens:
             )
         if min(n_tables, steps) < 1:
             raise InputError(f"n_tables and steps must be at least 1, not {n_tables} and {steps}.")
-        lens, reads, targets, counts = cls(model), [], [], []
+        tables = list(islice(_prior_tables(model, seed), n_tables))
+        layouts = [model.layouts(inputs)["blocks"] for inputs in tables]
+        head, lens = model.unembed, cls(model)
+        shape = (len(model.blocks), n_tables, head.n_rows_read(layouts[0]), model.cfg.d_model)
+        memory.require(4 * prod(shape), model.device, "Tuning this lens", "Lower n_tables.")
+        reads = torch.empty(shape, device=model.device)
         with progress_bar(n_tables + len(model.blocks), "tuning the lens", progress) as bar:
-            for inputs in islice(_prior_tables(model, seed), n_tables):
-                assert inputs.y_test is not None
+            for i, inputs in enumerate(tables):
                 with torch.no_grad():
                     streams, layout = streams_for_head(model, inputs)
-                    reads.append(torch.cat([model.unembed.read(s, layout) for s in streams[:-1]]))
-                targets.append(inputs.y_test[0])
-                counts.append(
-                    torch.full_like(targets[-1], layout.n_classes[0] if layout.n_classes else 0)
-                )
+                    reads[:, i] = torch.cat([head.read(s, layout) for s in streams[:-1]])
                 bar.update()
-            generator = torch.Generator().manual_seed(seed)
-            for decoder, x in zip(lens.decoders, torch.cat(reads, dim=1).float(), strict=True):
-                _train(
-                    decoder,
-                    model.unembed.readout,
-                    x,
-                    torch.cat(targets),
-                    torch.cat(counts),
-                    steps,
-                    generator,
-                )
+            targets = torch.cat([inputs.y_test for inputs in tables if inputs.y_test is not None])
+            rng = np.random.default_rng(seed)
+            for decoder, x in zip(lens.decoders, reads, strict=True):
+                _train(head, decoder, x, targets, layouts, steps, rng)
                 bar.update()
         return lens
 
     @torch.no_grad()
     def __call__(self, model: HookedTabularTransformer, table: Table | Inputs) -> Outputs:
         self._check(model, "This lens")
-        streams, layout = streams_for_head(model, table)
+        head, (streams, layout) = model.unembed, streams_for_head(model, table)
         outputs = [
-            context_classes(
-                decoder.to(model.device)(model.unembed.read(stream, layout).float()), layout
-            )
+            head.read_out(head.read(stream, layout).float(), layout, decoder.to(model.device))
             for decoder, stream in zip(self.decoders, streams[:-1], strict=True)
         ]
-        return torch.stack([*outputs, model.unembed.decode(streams[-1], layout).float()])
+        return torch.stack([*outputs, head.decode(streams[-1], layout).float()])
 
     def save(self, path: str | Path) -> None:
         """One safetensors file, with the hash of the model in its header."""
@@ -150,25 +145,36 @@ def _prior_tables(model: HookedTabularTransformer, seed: int) -> Iterator[Inputs
 
 @torch.enable_grad()
 def _train(
+    head: Unembed,
     decoder: nn.Module,
-    readout: nn.Module | None,
-    x: Float[Tensor, "row d_model"],
-    y: Float[Tensor, " row"],
-    n_classes: Float[Tensor, " row"],
+    x: Float[Tensor, "table read_row d_model"],
+    y: Float[Tensor, "table test_row"],
+    layouts: list[Layout],
     steps: int,
-    generator: torch.Generator,
+    rng: np.random.Generator,
 ) -> None:
+    """On whole tables, because a head may attend to the context rows of its own depth."""
     optimiser = torch.optim.Adam(decoder.parameters(), RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):
-        rows = torch.randint(len(x), (BATCH,), generator=generator).to(x.device)
-        output = decoder(x[rows])
-        if readout is None:
-            absent = torch.arange(output.shape[-1], device=x.device) >= n_classes[rows, None]
-            loss = F.cross_entropy(output.masked_fill(absent, -torch.inf), y[rows])
+        chosen = rng.integers(len(x), size=TABLES_PER_STEP).tolist()
+        output = head.read_out(x[chosen], _batched([layouts[i] for i in chosen]), decoder)
+        if head.readout is None:
+            loss = F.cross_entropy(output.flatten(0, 1), y[chosen].flatten())
         else:
-            loss = F.huber_loss(readout(output), y[rows], delta=2.0)
+            loss = F.huber_loss(head.readout(output), y[chosen], delta=2.0)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         schedule.step()
+
+
+def _batched(layouts: list[Layout]) -> Layout:
+    """As much of a batch's layout as a head reads."""
+    classes = [one.context_classes for one in layouts if one.context_classes is not None]
+    return replace(
+        layouts[0],
+        n_batch=len(layouts),
+        n_classes=tuple(n for one in layouts for n in one.n_classes or ()) or None,
+        context_classes=torch.cat(classes) if classes else None,
+    )

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from hooked_tabular.errors import CheckpointError
+from hooked_tabular.loading import prior_labs
 from hooked_tabular.loading.registry import BUNDLED, Source
 
 
@@ -10,6 +11,8 @@ def fetch(source: Source) -> Path:
     """The local path of the weights, with any other file beside them; downloaded once."""
     if source.repo is None:
         return BUNDLED / source.weights
+    if source.gate:
+        return prior_labs.fetch(source)
     return [_download(source.repo, file, source.weights) for file in source.files][-1]
 
 
@@ -17,6 +20,8 @@ def is_cached(source: Source) -> bool:
     """Whether `fetch` would need no download. Asks no server."""
     from huggingface_hub import try_to_load_from_cache
 
+    if source.gate:
+        return prior_labs.cache_path(source).exists()
     repo = source.repo
     return repo is None or all(
         isinstance(try_to_load_from_cache(repo, f), str) for f in source.files

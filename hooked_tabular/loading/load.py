@@ -1,11 +1,9 @@
 """From a name or a path to a model with its weights."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import torch
-from torch import Tensor
 
 from hooked_tabular import memory
 from hooked_tabular.config import TASKS, ModelConfig, Task
@@ -13,7 +11,7 @@ from hooked_tabular.errors import CheckpointError, check_choice, nearest, some
 from hooked_tabular.families import FAMILIES
 from hooked_tabular.families.base import Checkpoint
 from hooked_tabular.families.keymap import Key, check_names, convert
-from hooked_tabular.loading import hub, read, saved
+from hooked_tabular.loading import hub, prior_labs, read, saved
 from hooked_tabular.loading.registry import MODELS, task_of
 from hooked_tabular.network import Network
 
@@ -42,32 +40,33 @@ def load(
         path = _existing(name_or_path)
     try:
         path = read.weights_file(path, task)
-        checkpoint = read.read(path)
-        model, keys = plan(model_class, checkpoint, task)
-        _fill(model, keys, checkpoint.tensors, device, dtype)
+        return build(model_class, read.read(path), task, device, dtype), path
     except (CheckpointError, OSError) as error:
         raise CheckpointError(f"Cannot load {path}: {error}.") from None
-    return model.eval(), path
 
 
-def _fill(
-    model: Network,
-    keys: list[Key],
-    tensors: Mapping[str, Tensor],
+def build(
+    model_class: type[Model],
+    checkpoint: Checkpoint,
+    task: Task | None,
     device: torch.device,
     dtype: torch.dtype,
-) -> None:
+) -> Model:
     """Allocate the model, and copy the stored tensors in one at a time."""
+    model, keys = plan(model_class, checkpoint, task)
     # Buffers are constants such as bucket borders, which half precision would spoil.
     for weight in model.parameters():
         weight.data = weight.data.to(dtype)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     memory.require(size, device, "This model", "dtype=torch.bfloat16 halves the size of float32.")
     state = model.to_empty(device=device).state_dict()
-    for name, tensor in convert(keys, tensors, state):
+    for name, tensor in convert(keys, checkpoint.tensors, state):
         state.pop(name).copy_(tensor.detach())
+    for name in state.keys() & prior_labs.PACKAGED:
+        state.pop(name).copy_(prior_labs.PACKAGED[name]())
     if state:
         raise CheckpointError(f"nothing in it gives {some(state)}")
+    return model.eval()
 
 
 def _existing(name_or_path: str | Path) -> Path:

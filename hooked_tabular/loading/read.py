@@ -16,6 +16,8 @@ from hooked_tabular.errors import CheckpointError, some
 from hooked_tabular.families.base import Checkpoint
 
 CONFIG_FILE = "config.json"
+HEADER_KEYS = ("config", "architecture_name", "inference_config")
+"""What a safetensors file without a config beside it holds as JSON in its header."""
 
 
 class _LazyTensors(Mapping[str, Tensor]):
@@ -26,6 +28,7 @@ class _LazyTensors(Mapping[str, Tensor]):
         self._file = file
         with safe_open(file, "pt") as stored:
             self._names = dict.fromkeys(stored.keys())
+            self.header: dict[str, str] = stored.metadata() or {}
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._names:
@@ -64,9 +67,13 @@ def read(file: Path) -> Checkpoint:
         start = stream.read(9)
     if start[8:] == b"{":
         try:
-            return Checkpoint(read_config(file.parent), _LazyTensors(file))
-        except SafetensorError as error:
+            tensors = _LazyTensors(file)
+            if "architecture_name" not in tensors.header:
+                return Checkpoint(read_config(file.parent), tensors)
+            header = {key: json.loads(tensors.header.get(key, "null")) for key in HEADER_KEYS}
+        except (SafetensorError, json.JSONDecodeError) as error:
             raise CheckpointError(f"it is damaged or cut short ({error})") from None
+        return _checkpoint(header | {"state_dict": tensors})
     if start.startswith((b"PK", b"\x80")):
         return _read_torch(file)
     raise CheckpointError("it is neither a safetensors file nor a torch checkpoint")
@@ -91,10 +98,16 @@ def _read_torch(file: Path) -> Checkpoint:
         ) from None
     except Exception as error:  # a damaged pickle fails in many ways
         raise CheckpointError(f"it is damaged, cut short or not a checkpoint ({error})") from None
-    parts = content if isinstance(content, Mapping) else {}
+    checkpoint = _checkpoint(content if isinstance(content, Mapping) else {})
+    if others := [name for name, x in checkpoint.tensors.items() if not isinstance(x, Tensor)]:
+        raise CheckpointError(f"the entries {some(others)} of its state_dict are not tensors")
+    return checkpoint
+
+
+def _checkpoint(parts: Mapping[str, Any]) -> Checkpoint:
     config, tensors = parts.get("config"), parts.get("state_dict")
     if not (isinstance(config, Mapping) and isinstance(tensors, Mapping)):
         raise CheckpointError(f"expected 'config' and 'state_dict' in it, and found {some(parts)}")
-    if others := [name for name, value in tensors.items() if not isinstance(value, Tensor)]:
-        raise CheckpointError(f"the entries {some(others)} of its state_dict are not tensors")
-    return Checkpoint(config, tensors, parts.get("architecture_name"))
+    settings = parts.get("inference_config")
+    settings = settings if isinstance(settings, Mapping) else {}
+    return Checkpoint(config, tensors, parts.get("architecture_name"), settings)

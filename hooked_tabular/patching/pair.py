@@ -96,6 +96,12 @@ def _aligned(model: HookedTabularTransformer, table: Table | Inputs, clean: Inpu
         ]
         odd = [column for column in dict.fromkeys(odd) if column is not None]
         raise InputError(f"The clean and corrupt inputs differ in the columns {some(odd)}.")
+    dropped = [{*model.layouts(inputs)["blocks"].dropped_columns} for inputs in (clean, corrupt)]
+    if dropped[0] != dropped[1]:
+        raise InputError(
+            f"The columns {some(dropped[0] ^ dropped[1])} are constant in one of the two runs, "
+            "and this network leaves such columns out, so their tokens would not match."
+        )
     sizes = [
         f"{inputs.n_context} context and {inputs.n_test} test rows" for inputs in (clean, corrupt)
     ]

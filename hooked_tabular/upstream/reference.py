@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.config import ModelConfig
@@ -51,6 +52,10 @@ class Reference(ABC):
     def as_resid(self, stage: str, output: Any, inputs: Inputs) -> Resid:
         """A block's output in our axis order."""
 
+    def watch(self, block: nn.Module, keep: Callable[[Any], None]) -> RemovableHandle:
+        """Pass the block's output to `keep` on each run."""
+        return block.register_forward_hook(lambda module, args, output: keep(output))
+
     @torch.no_grad()
     def run(self, inputs: Inputs) -> tuple[Output, dict[str, Resid]]:
         """The head's outputs, and each block's output."""
@@ -60,10 +65,10 @@ class Reference(ABC):
         with ExitStack() as hooks:
             for name, block in self.blocks():
 
-                def keep(module: nn.Module, args: Any, output: Any, name: str = name) -> None:
+                def keep(output: Any, name: str = name) -> None:
                     outputs[name] = self.as_resid(name.split(".")[0], output, inputs).clone()
 
-                hooks.enter_context(block.register_forward_hook(keep))
+                hooks.enter_context(self.watch(block, keep))
             return self.forward(inputs), outputs
 
 

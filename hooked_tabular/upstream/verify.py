@@ -16,7 +16,7 @@ from hooked_tabular.upstream.mitra import MitraReference
 from hooked_tabular.upstream.reference import Reference
 from hooked_tabular.upstream.tabfm import TabFMReference
 from hooked_tabular.upstream.tabicl import TabICLReference
-from hooked_tabular.upstream.tabpfn import TabPFNReference
+from hooked_tabular.upstream.tabpfn import TabPFNReference, TabPFNv3Reference
 
 TOLERANCE = 1e-4
 LARGE_VALUE = 10
@@ -25,6 +25,8 @@ OUTPUT = "output"
 
 REFERENCES: dict[str, type[Reference]] = {
     "tabpfn-v2": TabPFNReference,
+    "tabpfn-v2.5": TabPFNReference,
+    "tabpfn-v3": TabPFNv3Reference,
     "limix": LimiXReference,
     "mitra": MitraReference,
     "tabicl": TabICLReference,

@@ -7,7 +7,11 @@ from standins import limix, mitra, tabfm, tabicl, tabpfn
 
 # Each is (folder, task) -> the path of a tiny checkpoint.
 STAND_INS = {
-    "tabpfn-v2": tabpfn.write_tiny,
+    "tabpfn-v2": tabpfn.writer("2", tabpfn.TINY, 20),
+    "tabpfn-v2.5": tabpfn.writer("2.5", tabpfn.TINY_2_5, 20),
+    "tabpfn-v2.6": tabpfn.writer("2.6", tabpfn.TINY_2_5, 20),
+    "tabpfn-v3": tabpfn.writer("3", tabpfn.TINY_3, 20),
+    "tabpfn-v3.5": tabpfn.writer("3.5", tabpfn.TINY_3, 20),
     "limix-2m": partial(limix.write, config=limix.small(24, 3, 3)),
     "limix-16m": partial(limix.write, config=limix.large(24, 3, 3)),
     "mitra": partial(mitra.write, sizes=mitra.TINY),
@@ -23,7 +27,11 @@ FAMILIES_AND_TASKS = [
 ]
 # The published sizes, but for TabFM, which keeps its depth at an eighth of its width.
 FULL_SIZE = {
-    "tabpfn-v2": lambda folder, task: tabpfn.write(folder / "tabpfn.ckpt", task, tabpfn.FULL),
+    "tabpfn-v2": tabpfn.writer("2", tabpfn.FULL),
+    "tabpfn-v2.5": tabpfn.writer("2.5", tabpfn.FULL_2_5),
+    "tabpfn-v2.6": tabpfn.writer("2.6", tabpfn.FULL_2_5),
+    "tabpfn-v3": tabpfn.writer("3", tabpfn.FULL_3),
+    "tabpfn-v3.5": tabpfn.writer("3.5", tabpfn.FULL_3_5),
     "limix-2m": partial(limix.write, config=limix.small()),
     "limix-16m": partial(limix.write, config=limix.large()),
     "mitra": partial(mitra.write, sizes=mitra.FULL),
