@@ -10,9 +10,18 @@ if TYPE_CHECKING:
     from hooked_tabular.hooks import HookPoint
     from hooked_tabular.layout import Layout
     from hooked_tabular.model import HookedTabularTransformer
+    from hooked_tabular.upstream.estimators import attach
 
 __version__ = "0.1.0"
-__all__ = ["ActivationCache", "HookPoint", "HookedTabularTransformer", "Inputs", "Layout", "Table"]
+__all__ = [
+    "ActivationCache",
+    "HookPoint",
+    "HookedTabularTransformer",
+    "Inputs",
+    "Layout",
+    "Table",
+    "attach",
+]
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
@@ -22,6 +31,7 @@ _HOMES = {
     "Inputs": "data.inputs",
     "Layout": "layout",
     "Table": "data.table",
+    "attach": "upstream.estimators",
 }
 _MODULES = (
     "ablations",

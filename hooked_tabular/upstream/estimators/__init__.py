@@ -1,0 +1,6 @@
+"""Hooks and caches inside the publishers' own fitted estimators."""
+
+from hooked_tabular.upstream.estimators.attached import AttachedModel
+from hooked_tabular.upstream.estimators.attaching import attach
+
+__all__ = ["AttachedModel", "attach"]

@@ -1,0 +1,61 @@
+"""What it takes to run inside one publisher's estimators."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from functools import partial
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hooked_tabular.config import Task
+from hooked_tabular.errors import InputError
+from hooked_tabular.families.base import Checkpoint
+from hooked_tabular.upstream.estimators.attached import AttachedModel
+
+
+class Adapter(ABC):
+    """It relies on the package's private parts, so it takes only the release that it knows."""
+
+    package: str
+    release: str
+    """The major and minor version."""
+    blocked: tuple[str, ...]
+    """The estimator's methods that would go round our model, or detach it."""
+    device: torch.device
+
+    def __init__(self, estimator: Any, task: Task) -> None:
+        self.estimator, self.task = estimator, task
+        installed = version(self.package)
+        if installed.split(".")[:2] != self.release.split("."):
+            self.refuse(f"{self.package} {installed}", f"Install {self.package} {self.release}.")
+
+    @abstractmethod
+    def checkpoint(self) -> Checkpoint:
+        """The weights that the estimator holds now, which may have been fine-tuned."""
+
+    @abstractmethod
+    def replacements(self, model: AttachedModel) -> dict[str, Any]:
+        """Stand-ins for the estimator's attributes, which make it call `model.run_member`."""
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """The user's columns; by position if the estimator kept no names."""
+        names = getattr(self.estimator, "feature_names_in_", None)
+        return tuple(range(self.estimator.n_features_in_) if names is None else names)
+
+    def refuse(self, what: str, advice: str = "") -> NoReturn:
+        name = type(self.estimator).__name__
+        raise InputError(f"attach cannot follow a {name} with {what}. {advice}".strip())
+
+
+def on_tensors(transform: Callable[[np.ndarray], np.ndarray] | None) -> Callable[[Tensor], Tensor]:
+    """A scikit-learn transform of one column as a function of any tensor, in float64."""
+    return Tensor.double if transform is None else partial(_transformed, transform)
+
+
+def _transformed(transform: Callable[[np.ndarray], np.ndarray], y: Tensor) -> Tensor:
+    column = y.detach().double().cpu().numpy().reshape(-1, 1)
+    return torch.tensor(transform(column), device=y.device).view_as(y)
