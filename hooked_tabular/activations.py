@@ -17,7 +17,7 @@ from jaxtyping import Float
 
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError, TooLargeError
+from hooked_tabular.errors import InputError, TooLargeError, naming
 from hooked_tabular.hooks import HookPoint
 from hooked_tabular.layout import Layout, Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
@@ -67,10 +67,8 @@ def encode_all(model: HookedTabularTransformer, tables: Tables) -> dict[str | in
     named = tables.items() if isinstance(tables, Mapping) else enumerate(tables)
     encoded: dict[str | int, Inputs] = {}
     for name, table in named:
-        try:
+        with naming(f"Table {name!r}"):
             encoded[name] = model.encode(table).single()
-        except InputError as error:
-            raise InputError(f"Table {name!r}: {error}") from None
     if not encoded:
         raise InputError("Expected one or more tables.")
     return encoded

@@ -1,6 +1,7 @@
 """The errors that the package raises on purpose. Each message names its cause."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -29,17 +30,34 @@ class HookNameError(HookError, KeyError):
 class MissingPackageError(HookedTabularError, ImportError):
     """An optional package is needed. The message has the command that installs it."""
 
+    @classmethod
+    def for_extra(cls, purpose: str, extra: str) -> "MissingPackageError":
+        return cls(f'{purpose} need an extra. In the clone, run: pip install ".[{extra}]"')
+
 
 class StaleCacheError(HookedTabularError, RuntimeError):
     """A replay was asked of weights that have changed since the run."""
 
 
 class TooLargeError(HookedTabularError, MemoryError):
-    """A request that would not fit in memory, refused before it allocates."""
+    """A request that passes a limit or would not fit in memory, refused before it allocates."""
 
 
 class DroppedColumnsWarning(UserWarning):
     """Columns that are empty or constant in the context rows were left out."""
+
+
+class LeftOutWarning(UserWarning):
+    """A study could not use a table, and goes on without it."""
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Start the message of any error about the input with what it was about."""
+    try:
+        yield
+    except (InputError, TooLargeError) as error:
+        raise type(error)(f"{subject}: {error}") from None
 
 
 def nearest(name: object, valid: Iterable[object]) -> str:

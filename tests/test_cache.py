@@ -164,10 +164,19 @@ def test_what_cannot_fit_is_refused_up_front(tiny, monkeypatch):
     assert not ran
 
 
-def test_container_limits_count(monkeypatch, tmp_path):
-    (tmp_path / "none").write_text("max\n")
-    (tmp_path / "small").write_text("1000\n")
-    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "none", tmp_path / "absent"])
-    assert memory.available_bytes(torch.device("cpu")) > 1000
-    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "small"])
-    assert memory.available_bytes(torch.device("cpu")) < 1000
+@pytest.mark.parametrize(
+    ("line", "job", "limit", "used"),
+    [
+        ("0::", "job", "memory.max", "anon"),
+        ("4:memory:", "memory/job", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_the_limit_of_a_container_or_job_counts(monkeypatch, tmp_path, line, job, limit, used):
+    (tmp_path / "own").write_text(f"1:cpu:/\n{line}/job/step\n")
+    for group, size in ((tmp_path / job, 1000), (tmp_path / job / "step", "max")):
+        group.mkdir(parents=True)
+        (group / limit).write_text(f"{size}\n")
+        (group / "memory.stat").write_text(f"file 500\n{used} 300\n")
+    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "ALL_GROUPS", tmp_path)
+    assert memory.available_bytes(torch.device("cpu")) == 700

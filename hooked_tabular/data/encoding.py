@@ -13,10 +13,11 @@ from torch import Tensor
 
 from hooked_tabular.config import ModelConfig
 from hooked_tabular.data.columns import ColumnCoder
+from hooked_tabular.data.frames import match_columns
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.meaning import Meaning, quantities
 from hooked_tabular.data.scaling import Affine, Cells, Recipe, Transform
-from hooked_tabular.data.table import Table, match_columns
+from hooked_tabular.data.table import Table
 from hooked_tabular.errors import DroppedColumnsWarning, InputError, some
 
 

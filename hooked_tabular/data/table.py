@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from copy import deepcopy
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
-from hooked_tabular.data import files
-from hooked_tabular.errors import InputError, nearest, some
+from hooked_tabular.data import files, openml
+from hooked_tabular.data.frames import (
+    as_frame,
+    as_labels,
+    check_order,
+    check_spelling,
+    exact_column,
+    find_column,
+    listed,
+    match_columns,
+)
+from hooked_tabular.errors import InputError, check_choice, naming
 
 DEFAULT_CONTEXT, DEFAULT_TEST = 1000, 500
 
@@ -24,6 +34,9 @@ class Table:
     go with rows by position. The data is copied, never modified.
     """
 
+    source: str = ""
+    """For a table from a file, what was detected in it; from OpenML, the task."""
+
     def __init__(
         self,
         X_context: Any,
@@ -33,19 +46,19 @@ class Table:
         *,
         categorical: Iterable[Hashable] = (),
     ) -> None:
-        self.X_context = _frame(X_context, "X_context")
-        self.X_test = _frame(X_test, "X_test")
+        self.X_context = as_frame(X_context, "X_context")
+        self.X_test = as_frame(X_test, "X_test")
         if not isinstance(X_test, pd.DataFrame):
             self.X_test.index += len(self.X_context)
         both_named = hasattr(X_context, "columns") and hasattr(X_test, "columns")
         if not both_named and self.X_test.shape[1] == len(self.columns):
             self.X_test.columns = self.X_context.columns
         self.X_test = match_columns(self.X_test, self.columns, "X_test", "X_context")
-        _check_order(X_context, y_context, "context")
-        _check_order(X_test, y_test, "test")
-        self.y_context = _labels(y_context, self.X_context, "y_context")
-        self.y_test = None if y_test is None else _labels(y_test, self.X_test, "y_test")
-        self.categorical = tuple(_column(name, self.columns) for name in _listed(categorical))
+        check_order(X_context, y_context, "context")
+        check_order(X_test, y_test, "test")
+        self.y_context = as_labels(y_context, self.X_context, "y_context")
+        self.y_test = None if y_test is None else as_labels(y_test, self.X_test, "y_test")
+        self.categorical = tuple(exact_column(name, self.columns) for name in listed(categorical))
 
     @classmethod
     def from_frame(
@@ -59,22 +72,25 @@ class Table:
         categorical: Iterable[Hashable] = (),
     ) -> Table:
         """Draw context and test rows at random, without stratifying. The target defaults to the
-        last column.
+        last column, and may be typed in another letter case.
 
         `n_context` and `n_test` are upper limits, 1,000 and 500 by default. With too few rows both
         shrink in proportion, except that a limit given alone is met if it leaves any row over.
         """
-        frame = _frame(frame, "The table")
-        target = frame.columns[-1] if target is None else _column(target, tuple(frame.columns))
-        y = _labels(frame[target], frame, f"The target {target!r}")
+        source = getattr(frame, "attrs", {}).get(files.READ_AS, "")
+        frame = as_frame(frame, "The table")
+        columns = tuple(frame.columns)
+        target = columns[-1] if target is None else find_column(target, columns)
+        categorical = [find_column(name, columns) for name in listed(categorical)]
+        y = as_labels(frame[target], frame, f"The target {target!r}")
         x = frame.drop(columns=[target])
         n_context, n_test = _split_sizes(len(frame), n_context, n_test)
         order = np.random.RandomState(seed).permutation(len(frame))
         context, test = order[:n_context], order[n_context : n_context + n_test]
-        features = [name for name in _listed(categorical) if name != target]
-        return cls(
-            x.iloc[context], y.iloc[context], x.iloc[test], y.iloc[test], categorical=features
-        )
+        if target not in categorical:
+            check_spelling(y, target)
+        features = [name for name in categorical if name != target]
+        return cls._of_rows(x, y, context, test, source, features)
 
     @classmethod
     def from_file(
@@ -86,14 +102,61 @@ class Table:
         seed: int = 0,
         *,
         categorical: Iterable[Hashable] = (),
+        **options: Any,
     ) -> Table:
-        """`from_frame` on a CSV file with a header."""
-        categorical = _listed(categorical)
-        try:
-            frame = files.read_csv(Path(path), categorical)
+        """`from_frame` on a CSV, TSV, Parquet or xlsx file.
+
+        What could be read in two ways is refused, and the message names the one of the `options`
+        that settles it. They are the fields of `ReadOptions`.
+        """
+        categorical = listed(categorical)
+        for name in options:
+            check_choice("An option", name, (field.name for field in fields(files.ReadOptions)))
+        with naming(path):
+            frame = files.read(Path(path).expanduser(), categorical, files.ReadOptions(**options))
             return cls.from_frame(frame, target, n_context, n_test, seed, categorical=categorical)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+
+    @classmethod
+    def from_openml(
+        cls,
+        task_id: int,
+        n_context: int | None = None,
+        n_test: int | None = None,
+        seed: int = 0,
+        *,
+        fold: int = 0,
+        repeat: int = 0,
+    ) -> Table:
+        """An OpenML task with its own split: context rows from its training part, test rows from
+        its test part.
+
+        A part with more than `n_context` (1,000) or `n_test` (500) rows is sampled, without
+        stratifying. Row ids are the dataset's row numbers.
+        """
+        limits = _limits(n_context, n_test)
+        task = openml.fetch(task_id, fold, repeat)
+        context, test = (
+            rows if len(rows) <= most else np.random.RandomState(seed).choice(rows, most, False)
+            for rows, most in zip((task.train, task.test), limits, strict=True)
+        )
+        source = f"{task.name}, OpenML task {task_id}, fold {fold}, repeat {repeat}"
+        with naming(source):
+            return cls._of_rows(task.x, task.y, context, test, source)
+
+    @classmethod
+    def _of_rows(
+        cls,
+        x: pd.DataFrame,
+        y: pd.Series,
+        context: np.ndarray,
+        test: np.ndarray,
+        source: str,
+        categorical: Iterable[Hashable] = (),
+    ) -> Table:
+        parts = x.iloc[context], y.iloc[context], x.iloc[test], y.iloc[test]
+        table = cls(*parts, categorical=categorical)
+        table.source = source
+        return table
 
     @property
     def columns(self) -> tuple[Hashable, ...]:
@@ -108,94 +171,27 @@ class Table:
         return deepcopy(self)
 
     def check_column(self, name: Hashable) -> None:
-        _column(name, self.columns)
+        exact_column(name, self.columns)
 
     def __repr__(self) -> str:
         return (
             f"Table({len(self.X_context)} context rows, {len(self.X_test)} test rows, "
-            f"{len(self.columns)} columns, target {self.y_context.name!r})"
+            f"{len(self.columns)} columns, target {self.y_context.name!r}"
+            + (f"; {self.source})" if self.source else ")")
         )
 
 
-def match_columns(
-    frame: pd.DataFrame, columns: tuple[Hashable, ...], name: str, other: str
-) -> pd.DataFrame:
-    """The frame with its columns in the given order."""
-    missing = [column for column in columns if column not in frame.columns]
-    extra = [column for column in frame.columns if column not in columns]
-    if missing or extra:
-        raise InputError(
-            f"{name} must have the columns of {other}. "
-            f"Missing: {some(missing)}. Unexpected: {some(extra)}."
-        )
-    return frame[list(columns)]
-
-
-def _listed(names: Iterable[Hashable]) -> list[Hashable]:
-    return [names] if isinstance(names, str) else list(names)
-
-
-def _column(name: Hashable, columns: tuple[Hashable, ...]) -> Hashable:
-    if name not in columns:
-        raise InputError(f"There is no column {name!r}. Nearest: {nearest(name, columns)}.")
-    return name
-
-
-def _plain(data: Any) -> Any:
-    """Torch and polars data in a form that pandas reads."""
-    if isinstance(data, Tensor):
-        data = data.detach().cpu()
-        return (data.double() if data.is_floating_point() else data).numpy()
-    if type(data).__module__.startswith("polars"):
-        return data.to_dict(as_series=False) if hasattr(data, "columns") else data.to_list()
-    return data
-
-
-def _frame(data: Any, name: str) -> pd.DataFrame:
-    data = _plain(data)
-    if not isinstance(data, pd.DataFrame | dict):
-        data = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
-        if data.ndim != 2 and len(np.atleast_1d(data)):
-            raise InputError(f"{name} must be [row, column], not of shape {data.shape}.")
-    frame = pd.DataFrame(data).copy().infer_objects()
-    if frame.empty:
-        raise InputError(f"{name} has no {'columns' if len(frame) else 'rows'}.")
-    if frame.columns.has_duplicates:
-        repeated = frame.columns[frame.columns.duplicated()]
-        raise InputError(f"{name} repeats the column names {some(repeated)}.")
-    return frame
-
-
-def _check_order(x: Any, y: Any, role: str) -> None:
-    """pandas would match these by index, and scikit-learn by position."""
-    both_indexed = isinstance(x, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)
-    if both_indexed and not x.index.equals(y.index) and set(x.index) == set(y.index):
-        raise InputError(
-            f"X_{role} and y_{role} have the same row ids in different orders. Pass "
-            "y.loc[X.index] to match them by id, or y.to_numpy() to match them by position."
-        )
-
-
-def _labels(data: Any, rows: pd.DataFrame, name: str) -> pd.Series:
-    data = _plain(data)
-    values = np.array(data, dtype=object if isinstance(data, list | tuple) else None)
-    if values.shape not in ((len(rows),), (len(rows), 1)):
-        raise InputError(
-            f"{name} must have one value for each of {len(rows)} rows, not {values.shape}."
-        )
-    labels = pd.Series(values.ravel(), rows.index, name=getattr(data, "name", None)).infer_objects()
-    if labels.isna().any():
-        raise InputError(f"{name} is missing in the rows {some(labels.index[labels.isna()])}.")
-    return labels
-
-
-def _split_sizes(n_rows: int, n_context: int | None, n_test: int | None) -> tuple[int, int]:
+def _limits(n_context: int | None, n_test: int | None) -> tuple[int, int]:
     for name, size in (("n_context", n_context), ("n_test", n_test)):
         if size is not None and (not isinstance(size, int | np.integer) or size < 1):
             raise InputError(f"{name} must be a whole number of rows, at least 1, not {size!r}.")
+    return n_context or DEFAULT_CONTEXT, n_test or DEFAULT_TEST
+
+
+def _split_sizes(n_rows: int, n_context: int | None, n_test: int | None) -> tuple[int, int]:
+    context, test = _limits(n_context, n_test)
     if n_rows < 2:
         raise InputError("The table has one row, which leaves no test rows.")
-    context, test = n_context or DEFAULT_CONTEXT, n_test or DEFAULT_TEST
     if context + test <= n_rows:
         return context, test
     if n_context and not n_test and context < n_rows:

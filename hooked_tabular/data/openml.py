@@ -1,0 +1,35 @@
+"""An OpenML task's rows and its own split."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hooked_tabular.errors import InputError, MissingPackageError
+
+
+class Task(NamedTuple):
+    name: str
+    x: pd.DataFrame
+    y: pd.Series
+    train: np.ndarray
+    test: np.ndarray
+
+
+def fetch(task_id: int, fold: int, repeat: int) -> Task:
+    """Through the `openml` package, with its server, cache and settings."""
+    try:
+        import openml
+    except ImportError:
+        raise MissingPackageError.for_extra("OpenML tasks", "openml") from None
+    try:
+        task = openml.tasks.get_task(int(task_id))
+        if not isinstance(task, openml.tasks.OpenMLSupervisedTask):
+            raise ValueError(f"it is a {task.task_type} task, without a target")
+        dataset = task.get_dataset()
+        x, y, *_ = dataset.get_data(target=task.target_name)
+        train, test = task.get_train_test_split_indices(fold=fold, repeat=repeat)
+    except Exception as error:  # its own errors, its HTTP client's, its parsers' and the OS's
+        reason = " ".join(str(error).split()) or repr(error)
+        raise InputError(f"Cannot get the OpenML task {task_id!r}: {reason}") from None
+    return Task(dataset.name, x, y, train, test)
