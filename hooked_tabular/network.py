@@ -106,7 +106,7 @@ class Network(HookedModule):
         inputs = self.encode(inputs)
         layouts = self.layouts(inputs)
         with self.autograd(grad, inputs.x):
-            self._require_memory(layouts)
+            self.require_memory(layouts, torch.is_grad_enabled())
             resid = self.embed(inputs, layouts[self.stages[0]])
             for layout, following in pairwise(layouts.values()):
                 blocks = self.blocks_of(layout.stage)
@@ -159,7 +159,8 @@ class Network(HookedModule):
             raise InputError("layers is empty.")
         return numbers
 
-    def _require_memory(self, layouts: dict[str, Layout]) -> None:
+    def require_memory(self, layouts: dict[str, Layout], grad: bool = False) -> None:
+        """Refuse a run with these layouts, and the hooks now attached, if it would not fit."""
         whole = [p for p in self.points.values() if p.active or p.name.endswith("resid_pre")]
         sizes = {p.name: memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in whole}
         advice = "Use fewer rows (n_context, n_test) or columns."
@@ -170,7 +171,7 @@ class Network(HookedModule):
             f"A run that holds the whole of {largest!r}",
             advice,
         )
-        if torch.is_grad_enabled():
+        if grad:
             saved = [p for p in self.points.values() if p.name.endswith(SAVED_FOR_BACKWARD)]
             total = sum(memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in saved)
             memory.require(total, self.device, "A run with gradients", advice)

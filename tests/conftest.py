@@ -71,3 +71,9 @@ def command(monkeypatch):
         return stop.value.code
 
     return run
+
+
+@pytest.fixture
+def no_drawing(monkeypatch):
+    """Figures are built but not rasterised, which is most of a tiny study's time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)

@@ -94,7 +94,7 @@ def test_a_lone_file_borrows_donors_and_picks_its_model(command, tmp_path):
 def test_bad_input_is_one_line_and_writes_nothing(command, tmp_path):
     good, bad = write_csv(tmp_path / "good.csv", 2), write_csv(tmp_path / "bad.csv", 1)
     out = ["--out", tmp_path / "out"]
-    assert "bad: The context has only one class" in command("self-repair", good, bad, *out)
+    assert "bad: The context has only one class" in command("self-repair", bad, *out)
     assert "no column 'z'" in command("self-repair", good, "--target", "z", *out)
     assert "given twice" in command("self-repair", good, good, *out)
     assert "neither a model name" in command("self-repair", "--model", "nope", *out)

@@ -13,12 +13,6 @@ from hooked_tabular.studies import intervals, layer_dynamics, looking_glass
 from hooked_tabular.studies.looking_glass.experiments import Experiments
 
 
-@pytest.fixture
-def no_drawing(monkeypatch):
-    """Figures are built but not rasterised, which is most of a tiny study's time."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)
-
-
 def test_layer_dynamics(model, tmp_path, no_drawing):
     tables = {f"t{i}": make_table(n_test=12, n_classes=2, seed=i) for i in range(2)}
     settings = layer_dynamics.Settings(lens_tables=2, lens_steps=2)

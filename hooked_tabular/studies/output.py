@@ -5,8 +5,8 @@ import hashlib
 import io
 import json
 import platform
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ from matplotlib.figure import Figure
 
 import hooked_tabular
 from hooked_tabular.errors import InputError
-from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.storage import replacing
-from hooked_tabular.studies.tables import Pool
+from hooked_tabular.storage import replacing, writing
+from hooked_tabular.studies.jobs import Job
+from hooked_tabular.studies.pool import Pool
+from hooked_tabular.studies.subjects import Subject
 
 FORMAT_VERSION = 1
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -39,63 +40,75 @@ TEMPLATES.filters["number"] = lambda x, spec=".2f": (
 def open_run(
     out: str | Path,
     study: str,
-    model: HookedTabularTransformer,
-    model_name: str | None,
+    subject: Subject,
     settings: Mapping[str, Any],
     pool: Pool | None = None,
 ) -> "OutputFolder":
-    """Claim a folder for a run, and record in it what the run is."""
-    if model.hooked:
-        raise InputError("The model has hooks attached, which a study's record could not describe.")
-    described = {
-        "family": model.cfg.family,
-        "config": asdict(model.cfg),
-        "dtype": str(model.dtype),
-        "weights_sha256": model.weights_hash(),
-    }
-    identity = {"study": study, "model": described, "settings": settings}
-    notes = {"model_name": model_name or model.cfg.family, **_environment(model)}
-    if pool is not None:
-        identity["tables"], notes["donors"] = pool.hashes, pool.donors
-    return OutputFolder(Path(out), identity, notes)
-
-
-def _environment(model: HookedTabularTransformer) -> dict[str, Any]:
-    versions = {name: version(name) for name in ("torch", "numpy", "pandas", "scikit-learn")}
-    versions |= {"hooked_tabular": hooked_tabular.__version__, "python": platform.python_version()}
-    checkpoint = None
-    if model.checkpoint is not None and model.checkpoint.exists():
-        with model.checkpoint.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        checkpoint = {"file": model.checkpoint.name, "sha256": digest}
-    return {"checkpoint": checkpoint, "device": str(model.device), "versions": versions}
+    """Claim a folder for one model's run, and record in it what the run is."""
+    identity = {"study": study, "model": subject.record, "settings": settings}
+    notes = {"model_name": subject.name, "checkpoint": subject.checkpoint}
+    return OutputFolder(Path(out), identity, notes, pool)
 
 
 class OutputFolder:
     """A folder that holds one run. It is refused if it holds anything else."""
 
-    def __init__(self, path: Path, identity: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
+    def __init__(
+        self, path: Path, identity: Mapping[str, Any], notes: Mapping[str, Any], pool: Pool | None
+    ) -> None:
         """`identity` is what decides the results; `notes` is recorded beside it."""
         self.path, self.model_name = path, notes["model_name"]
-        identity = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
-        try:
-            self._check(identity)
-            self._write("run.json", json.dumps({**identity, **notes}, indent=2).encode())
-        except OSError as error:
-            raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
+        self._identity = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
+        record = {**self._identity, **notes, "versions": _versions()}
+        if pool is not None:
+            record |= {"tables": pool.hashes, "donors": pool.donors, "left_out": pool.left_out}
+        with writing(path):
+            self._check(record)
+        self._write("run.json", json.dumps(record, indent=2).encode())
 
-    def _check(self, identity: Mapping[str, Any]) -> None:
+    def _check(self, record: Mapping[str, Any]) -> None:
         if not self.path.exists() or all(f.name.startswith(".") for f in self.path.iterdir()):
             return
         try:
             earlier = dict(json.loads((self.path / "run.json").read_bytes()))
         except (FileNotFoundError, TypeError, ValueError):
             raise InputError(f"{self.path} holds other files. Choose an empty folder.") from None
-        if differing := [key for key, value in identity.items() if earlier.get(key) != value]:
+        differing = [key for key, value in self._identity.items() if earlier.get(key) != value]
+        if not _same_tables(earlier, record):
+            differing.append("tables")
+        if differing:
+            reasons = "".join(
+                f"\n{name}: {why}" for name, why in record.get("left_out", {}).items()
+            )
             raise InputError(
                 f"{self.path} holds a run that differs in its {', '.join(differing)}. "
-                "Choose another folder, or delete this one."
+                f"Choose another folder, or delete this one.{reasons}"
             )
+
+    def piece(self, *deciding: object) -> Path:
+        """The file for a result that follows from this run's identity and from `deciding`."""
+        described = json.dumps([hooked_tabular.__version__, self._identity, deciding])
+        return self.path / "pieces" / f"{hashlib.sha256(described.encode()).hexdigest()[:32]}.json"
+
+    def table_jobs(
+        self, subject: Subject, pool: Pool, work: Callable[..., Any], **fixed: Any
+    ) -> list[Job]:
+        """A job for each table, which calls `work(model, table=, donors=, **fixed)`."""
+        return [
+            Job(
+                name,
+                self.piece(pool.hashes[name], [(donor, pool.hashes[donor]) for donor in donors]),
+                subject,
+                partial(
+                    work,
+                    table=pool.tables[name],
+                    donors={donor: pool.tables[donor] for donor in donors},
+                    **fixed,
+                ),
+                pool.cost(name),
+            )
+            for name, donors in pool.donors.items()
+        ]
 
     def write_csv(self, name: str, frame: pd.DataFrame) -> None:
         """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
@@ -119,3 +132,21 @@ class OutputFolder:
         with replacing(self.path / name) as path:
             path.write_bytes(content)
         return self.path / name
+
+
+def _same_tables(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """A table that was left out may have been mended since. Nothing else may have changed."""
+    before, after = (
+        {name: record["tables"][name] for name in record.get("donors", ())}
+        for record in (earlier, now)
+    )
+    mended = earlier.get("left_out", {})
+    return before == {name: digest for name, digest in after.items() if name not in mended}
+
+
+def _versions() -> dict[str, str]:
+    versions = {name: version(name) for name in ("torch", "numpy", "pandas", "scikit-learn")}
+    return versions | {
+        "hooked_tabular": hooked_tabular.__version__,
+        "python": platform.python_version(),
+    }

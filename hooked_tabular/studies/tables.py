@@ -1,24 +1,66 @@
-"""The tables that a study runs on: the user's files, or the real ones that scikit-learn ships."""
+"""The tables that a study runs on: files, OpenML tasks, or those that scikit-learn ships."""
 
-import hashlib
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import pandas as pd
 from sklearn import datasets
-from tqdm.auto import tqdm
 
 from hooked_tabular.config import Task
-from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data import files
+from hooked_tabular.data.frames import listed, matching_columns
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import DroppedColumnsWarning, InputError
-from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.errors import InputError, TooLargeError, some
+
+Tables = Mapping[str, Table | Exception]
+"""By name. An error stands for a table that could not be read, which the study will report."""
 
 MOST_CLASSES = 10
-SCORE_FLOOR = 1e-6
-"""The least that a clean score counts for, when effects are divided by it."""
+
+
+def from_files(
+    paths: Iterable[str | Path] | str | Path,
+    target: Hashable | Sequence[Hashable] = (),
+    n_context: int | None = None,
+    n_test: int | None = None,
+    seed: int = 0,
+    *,
+    categorical: Iterable[Hashable] = (),
+    **options: Any,
+) -> dict[str, Table | Exception]:
+    """Files, and the tables in folders, each as `Table.from_file` reads it.
+
+    Each file's target is the first of `target` that it has. `categorical` applies to the files
+    that have those columns.
+    """
+    targets = list(target) if isinstance(target, list | tuple) else [target]
+    unused = dict.fromkeys(categorical := listed(categorical))
+    read_options = files.ReadOptions(**options)
+
+    def read(path: Path) -> Table:
+        frame = files.read(path, categorical, read_options)
+        columns = tuple(frame.columns)
+        present = [name for name in categorical if matching_columns(name, columns)]
+        for name in present:
+            unused.pop(name, None)
+        chosen = next((t for t in targets if matching_columns(t, columns)), [*targets, None][0])
+        return Table.from_frame(frame, chosen, n_context, n_test, seed, categorical=present)
+
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    named = _name_files([file for path in paths for file in _files_at(Path(path).expanduser())])
+    tables = {name: _attempt(partial(read, path)) for name, path in named.items()}
+    if unused and all(isinstance(table, Table) for table in tables.values()):
+        raise InputError(f"No file has the categorical columns {some(unused)}.")
+    return tables
+
+
+def from_openml(
+    task_ids: Iterable[int], n_context: int | None = None, n_test: int | None = None, seed: int = 0
+) -> dict[str, Table | Exception]:
+    """The first fold of each task, as `Table.from_openml` gives it."""
+    load = partial(Table.from_openml, n_context=n_context, n_test=n_test, seed=seed)
+    return {f"openml-{task}": _attempt(partial(load, task)) for task in task_ids}
 
 
 def sample_tables(
@@ -46,83 +88,54 @@ def sample_tables(
     }
 
 
-def name_files(paths: Sequence[Path]) -> dict[str, Path]:
+def one_task(tables: Tables) -> tuple[Task, Tables]:
+    """The task that most of the tables have, and the tables with an error for each of the rest.
+
+    A target is a quantity if it is a number with more than ten values.
+    """
+    quantities = {
+        name: table.y_context.dtype.kind in "iuf" and table.y_context.nunique() > MOST_CLASSES
+        for name, table in tables.items()
+        if isinstance(table, Table)
+    }
+    regress = 2 * sum(quantities.values()) > len(quantities)
+    kinds = ("classes", "quantities") if regress else ("a quantity", "classes")
+    error = InputError(
+        "Its target holds {}, and the study's other targets are {}. Run it in a study of its own, "
+        "or choose the task with --task.".format(*kinds)
+    )
+    odd = {name: error for name, quantity in quantities.items() if quantity != regress}
+    return "regression" if regress else "classification", {**tables, **odd}
+
+
+def _attempt(load: Callable[[], Table]) -> Table | Exception:
+    try:
+        return load()
+    except (InputError, TooLargeError) as error:
+        return error.with_traceback(None)
+
+
+def _files_at(path: Path) -> list[Path]:
+    """Hidden files and Excel's lock files are not tables."""
+    if not path.is_dir():
+        return [path]
+    visible = (file for file in sorted(path.iterdir()) if not file.name.startswith((".", "~$")))
+    found = [file for file in visible if file.suffix.lower() in files.SUFFIXES]
+    if not found:
+        raise InputError(f"The folder {path} holds no {', '.join(files.SUFFIXES)} file.")
+    return found
+
+
+def _name_files(paths: Sequence[Path]) -> dict[str, Path]:
     """Each file under its stem, or under its whole path where stems clash."""
     resolved = [path.resolve() for path in paths]
     for path, real in zip(paths, resolved, strict=True):
         if resolved.count(real) > 1:
             raise InputError(f"{path} is given twice.")
     stems = [path.stem for path in paths]
-    return {path.stem if stems.count(path.stem) == 1 else str(path): path for path in paths}
-
-
-def infer_task(tables: dict[str, Table]) -> Task:
-    """Regression if the targets are numbers with more than ten values, else classification."""
-    quantities = [
-        name
-        for name, table in tables.items()
-        if table.y_context.dtype.kind in "iuf" and table.y_context.nunique() > MOST_CLASSES
-    ]
-    if quantities and len(quantities) < len(tables):
-        raise InputError(
-            f"The targets of {quantities} are quantities and the others are classes. "
-            "Run them as two studies, or choose the task with --model."
-        )
-    return "regression" if quantities else "classification"
-
-
-def table_hash(table: Table) -> str:
-    """SHA-256 of the rows that were drawn, with their column names and types."""
-    digest = hashlib.sha256(repr((table.columns, table.categorical)).encode())
-    for part in (table.X_context, table.y_context, table.X_test, table.y_test):
-        if part is not None:
-            digest.update(pd.util.hash_pandas_object(part).to_numpy().tobytes())
-    return digest.hexdigest()
-
-
-def choose_donors(name: str, pool: Sequence[str], n_donors: int, seed: int) -> list[str]:
-    """Up to `n_donors` of the other tables, whatever order they were given in."""
-    others = sorted(other for other in pool if other != name)
-    order = np.random.RandomState(seed).permutation(len(others))
-    return [others[i] for i in sorted(order[:n_donors])]
-
-
-class Pool:
-    """A study's tables, all checked and encoded before any is measured, each with its donors.
-
-    A lone table gets its donors from the tables that scikit-learn ships.
-    """
-
-    def __init__(
-        self, model: HookedTabularTransformer, tables: Mapping[str, Table], n_donors: int, seed: int
-    ) -> None:
-        if not tables:
-            raise InputError("The study needs at least one table.")
-        pool = dict(tables)
-        if len(tables) == 1:
-            samples = sample_tables(model.cfg.task, seed=seed)
-            pool = {f"scikit-learn/{name}": table for name, table in samples.items()} | pool
-        self.inputs = {name: _encode(model, name, table) for name, table in pool.items()}
-        self.hashes = {name: table_hash(table) for name, table in pool.items()}
-        self.donors = {name: choose_donors(name, list(pool), n_donors, seed) for name in tables}
-
-    def each(self, progress: bool) -> Iterator[tuple[str, Inputs, dict[str, Inputs]]]:
-        """Each table with its donors, under a progress bar that counts cells."""
-        cost = {name: self.inputs[name].x.numel() for name in self.donors}
-        bar_format = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-        with tqdm(total=sum(cost.values()), bar_format=bar_format, disable=not progress) as bar:
-            for number, (name, donors) in enumerate(self.donors.items(), start=1):
-                bar.set_description(f"{name} ({number} of {len(cost)})")
-                yield name, self.inputs[name], {donor: self.inputs[donor] for donor in donors}
-                bar.update(cost[name])
-
-
-def _encode(model: HookedTabularTransformer, name: str, table: Table) -> Inputs:
-    """The report lists dropped columns, so they need no warning."""
-    try:
-        if table.y_test is None:
-            raise InputError("The study needs the test rows' labels: give the table a y_test.")
-        with warnings.catch_warnings(action="ignore", category=DroppedColumnsWarning):
-            return model.encode(table)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+    names = (path.stem if stems.count(path.stem) == 1 else str(path) for path in paths)
+    # A name that is not valid Unicode could not be written to a report.
+    return {
+        name.encode(errors="backslashreplace").decode(): path
+        for name, path in zip(names, paths, strict=True)
+    }

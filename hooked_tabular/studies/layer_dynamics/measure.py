@@ -1,6 +1,8 @@
 """The measurements on one table. Each yields lines of (experiment, panel, series, x, value)."""
 
 from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,17 +10,37 @@ import xarray as xr
 from sklearn.metrics import r2_score, roc_auc_score
 from torch import Tensor
 
-from hooked_tabular import interventions, metrics
+from hooked_tabular import interventions, metrics, representations
 from hooked_tabular.cache import ActivationCache
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.table import Table
 from hooked_tabular.lens import TunedLens
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.studies.tables import SCORE_FLOOR
+from hooked_tabular.studies.pool import SCORE_FLOOR, encode, facts
 
 Line = tuple[str, str, str | int, int, float]
 
 CLEAN = "clean"
+
+
+def measure_table(
+    model: HookedTabularTransformer,
+    table: Table,
+    donors: dict[str, Table],
+    lens: TunedLens,
+    seed: int,
+) -> dict[str, Any]:
+    """All that the report needs of one table."""
+    inputs = encode(model, table)
+    runs, measures = TableRuns(model, inputs), representations.measure(model, inputs)
+    _, donor = model.run_with_cache(encode(model, *donors.values()))
+    parts = runs.schedules(), runs.recovery(lens, donor, seed), runs.distortion(donor, seed)
+    return {
+        "lines": [(*keys, float(value)) for *keys, value in chain(*parts, _by_depth(measures))],
+        "similarity": measures[["cosine", "cka"]].to_dict(),
+        "facts": facts(model, table, inputs),
+    }
 
 
 class TableRuns:
@@ -107,7 +129,7 @@ class TableRuns:
         )
 
 
-def by_depth(measures: xr.Dataset) -> Iterator[Line]:
+def _by_depth(measures: xr.Dataset) -> Iterator[Line]:
     """Lines for the representation measures that have one value at each depth."""
     for name, panel in (("separation", "class separation"), ("effective_rank", "effective rank")):
         for depth, value in enumerate(measures[name].to_numpy() if name in measures else ()):

@@ -1,20 +1,24 @@
 """Running the study from tables to report."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
 from dataclasses import asdict, dataclass
-from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import xarray as xr
 
-from hooked_tabular import plots, representations
-from hooked_tabular.data.table import Table
+from hooked_tabular import plots
 from hooked_tabular.lens import TunedLens
-from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.studies import intervals, output
-from hooked_tabular.studies.layer_dynamics.measure import CLEAN, TableRuns, by_depth
-from hooked_tabular.studies.tables import Pool
+from hooked_tabular.studies import intervals, jobs, output
+from hooked_tabular.studies.layer_dynamics.measure import CLEAN, measure_table
+from hooked_tabular.studies.pool import Pool
+from hooked_tabular.studies.subjects import ModelOrName, Subject
+from hooked_tabular.studies.tables import Tables
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 AXES = {
     "schedules": "layer",
@@ -36,40 +40,42 @@ class Study:
     results: pd.DataFrame
     """One line per table, experiment, panel, series and x, as in `results.csv`."""
     report: Path
+    left_out: dict[str, str]
+    """The tables that have no result, and why."""
 
 
 def run(
-    model: HookedTabularTransformer,
-    tables: Mapping[str, Table],
+    model: ModelOrName | Subject,
+    tables: Tables,
     out: str | Path,
     settings: Settings | None = None,
     model_name: str | None = None,
     progress: bool = True,
+    client: Client | None = None,
 ) -> Study:
-    """Tune a lens, measure each table with one of the others as its donor, and write to `out`."""
-    settings = settings or Settings()
-    pool = Pool(model, tables, n_donors=1, seed=settings.seed)
-    folder = output.open_run(out, "layer-dynamics", model, model_name, asdict(settings), pool)
-    lens = TunedLens.fit(model, settings.lens_tables, settings.lens_steps, settings.seed, progress)
-    lens.save(folder.path / "tuned_lens.safetensors")
+    """Tune a lens, measure each table with one of the others as its donor, and write to `out`.
 
-    lines, measures = [], {}
-    for name, inputs, donors in pool.each(progress):
-        runs, (_, donor) = (
-            TableRuns(model, inputs),
-            model.run_with_cache(next(iter(donors.values()))),
-        )
-        measures[name] = representations.measure(model, inputs)
-        parts = (
-            runs.schedules(),
-            runs.recovery(lens, donor, settings.seed),
-            runs.distortion(donor, settings.seed),
-            by_depth(measures[name]),
-        )
-        lines += [(name, *line) for line in chain(*parts)]
+    It resumes, leaves out tables and uses a Dask `client` as `self_repair.run` does.
+    """
+    settings, subject = settings or Settings(), Subject.of(model, model_name)
+    pool = Pool([subject], tables, 1, settings.seed, client is None)
+    folder = output.open_run(out, "layer-dynamics", subject, asdict(settings), pool)
+    lens_file = folder.path / "tuned_lens.safetensors"
+    if not lens_file.exists():
+        sizes = settings.lens_tables, settings.lens_steps
+        TunedLens.fit(subject.load(), *sizes, settings.seed, progress).save(lens_file)
+    lens = TunedLens.load(lens_file, subject.load())
+    lens.decoders.cpu()  # a worker may have no GPU
+    work = folder.table_jobs(subject, pool, measure_table, lens=lens, seed=settings.seed)
+    measures, failed = jobs.by_table(work, jobs.run(work, client, progress))
+    left_out = pool.left_out | failed
+
     keys = ["experiment", "panel", "series", "x"]
+    lines = [(name, *line) for name, measured in measures.items() for line in measured["lines"]]
     results = pd.DataFrame(lines, columns=["table", *keys, "value"])
-    similarity = xr.concat([m[["cosine", "cka"]] for m in measures.values()], "table")
+    similarity = xr.concat(
+        [xr.Dataset.from_dict(m["similarity"]) for m in measures.values()], "table"
+    )
     folder.write_csv("results.csv", results)
     folder.write_csv(
         "similarity.csv",
@@ -88,16 +94,17 @@ def run(
     figures["similarity"] = plots.heatmaps({"cosine": mean["cosine"], "CKA": mean["cka"]})
     page = folder.write_report(
         "layer_dynamics.html",
-        cfg=model.cfg,
+        cfg=subject.cfg,
         settings=settings,
-        layouts={name: model.layouts(pool.inputs[name])["blocks"] for name in tables},
-        donors=pool.donors,
+        tables={name: measured["facts"] for name, measured in measures.items()},
+        pool=pool,
+        left_out=left_out,
         images={
             name: folder.write_figure(f"{name}.png", figure) for name, figure in figures.items()
         },
         **_findings(schedules, parts_of["distortion"]),
     )
-    return Study(results, page)
+    return Study(results, page, left_out)
 
 
 def _changes(lines: pd.DataFrame) -> pd.DataFrame:

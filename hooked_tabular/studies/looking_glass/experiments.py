@@ -54,24 +54,19 @@ class Settings:
             )
 
 
+def run_experiment(
+    model: HookedTabularTransformer, name: str, settings: Settings, seed: int
+) -> list[tuple]:
+    lines = getattr(Experiments(model, settings, seed), name)()
+    return [(*keys, float(value)) for *keys, value in lines]
+
+
 class Experiments:
-    """Inputs are standard normal."""
+    """Each public method is an experiment. Inputs are standard normal."""
 
     def __init__(self, model: HookedTabularTransformer, settings: Settings, seed: int) -> None:
         self.model, self.settings, self.seed = model, settings, seed
         self.probe = partial(probes.probe, model, seed=seed, progress=False)
-
-    def all(self) -> dict[str, Callable[[], Iterator[Line]]]:
-        return {
-            "coefficients": self.coefficients,
-            "coefficient_depth": self.coefficient_depth,
-            "intermediates": self.intermediates,
-            "intermediate_depth": self.intermediate_depth,
-            "answer": self.answer,
-            "lens": self.logit_lens,
-            "inputs": self.inputs,
-            "causal": self.causal,
-        }
 
     def coefficients(self) -> Iterator[Line]:
         weights = self._rng(0).integers(1, 11, (N_FITS, 2))
@@ -113,7 +108,7 @@ class Experiments:
         for name, table in self._formulas.items():
             yield from _by_depth(self.probe(table, {name: table.y_test}))
 
-    def logit_lens(self) -> Iterator[Line]:
+    def lens(self) -> Iterator[Line]:
         for name, table in self._formulas.items():
             decoded = (
                 self.model.decode(lens.logit_lens(self.model, table), table)[:, 0].cpu().numpy()

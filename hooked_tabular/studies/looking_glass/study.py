@@ -1,17 +1,23 @@
 """Running the experiments, and their report."""
 
+from __future__ import annotations
+
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 from hooked_tabular import plots
 from hooked_tabular.errors import InputError
-from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.studies import intervals, output
+from hooked_tabular.studies import intervals, jobs, output
 from hooked_tabular.studies.looking_glass.claims import Claim, judge
-from hooked_tabular.studies.looking_glass.experiments import Experiments, Settings
+from hooked_tabular.studies.looking_glass.experiments import Settings, run_experiment
+from hooked_tabular.studies.subjects import ModelOrName, Subject
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 BY_DEPTH, BY_PROBE = "depth (0 is the embedding)", "hidden layers in the probe"
 # The paper's seven figures in its order, then the causal check.
@@ -36,29 +42,36 @@ class Study:
 
 
 def run(
-    model: HookedTabularTransformer,
+    model: ModelOrName | Subject,
     out: str | Path,
     settings: Settings | None = None,
     model_name: str | None = None,
     progress: bool = True,
+    client: Client | None = None,
 ) -> Study:
-    """Run every experiment with each seed, and write the results to the folder `out`."""
-    settings = settings or Settings()
-    if model.cfg.task != "regression":
+    """Run every experiment with each seed, and write the results to the folder `out`.
+
+    It resumes and uses a Dask `client` as `self_repair.run` does.
+    """
+    settings, subject = settings or Settings(), Subject.of(model, model_name)
+    if subject.cfg.task != "regression":
         raise InputError("This study fits formulas, so it needs a regressor.")
-    folder = output.open_run(out, "looking-glass", model, model_name, asdict(settings))
-    seeds = range(settings.seed, settings.seed + settings.n_seeds)
-    jobs = [
-        (name, seed, job)
-        for seed in seeds
-        for name, job in Experiments(model, settings, seed).all().items()
-    ]
+    folder = output.open_run(out, "looking-glass", subject, asdict(settings))
+    work = {
+        (name, seed): jobs.Job(
+            f"{name}, seed {seed}",
+            folder.piece(name, seed),
+            subject,
+            partial(run_experiment, name=name, settings=settings, seed=seed),
+        )
+        for seed in range(settings.seed, settings.seed + settings.n_seeds)
+        for name in FIGURES
+    }
+    if failures := jobs.run(list(work.values()), client, progress):
+        reasons = "".join(f"\n{job.name}: {reason}" for job, reason in failures.items())
+        raise InputError(f"These experiments failed. The others are kept for a rerun.{reasons}")
     results = pd.DataFrame(
-        [
-            (name, seed, *line)
-            for name, seed, job in tqdm(jobs, "experiments", disable=not progress)
-            for line in job()
-        ],
+        [(*key, *line) for key, job in work.items() for line in job.result()],
         columns=["experiment", "seed", "panel", "series", "x", "value"],
     )
     folder.write_csv("results.csv", results)
@@ -74,8 +87,8 @@ def run(
         else:
             figure = plots.curves(panels, xlabel, "R²", floor=-0.5)
         figures[title] = folder.write_figure(f"{name}.png", figure)
-    claims = judge(summary, model.cfg.n_layers)
+    claims = judge(summary, subject.cfg.n_layers)
     page = folder.write_report(
-        "looking_glass.html", cfg=model.cfg, settings=settings, claims=claims, figures=figures
+        "looking_glass.html", cfg=subject.cfg, settings=settings, claims=claims, figures=figures
     )
     return Study(results, claims, page)

@@ -1,6 +1,7 @@
 """The measurements: each table's effects, per layer and donor, in units of its clean score."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,10 @@ from sklearn.metrics import r2_score, recall_score
 
 from hooked_tabular import ablations, effects, metrics
 from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.studies.tables import SCORE_FLOOR
+from hooked_tabular.studies.pool import SCORE_FLOOR, encode, facts
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,18 @@ class Settings:
         return list(effects.UNITS[: effects.UNITS.index(self.unit) + 1])
 
 
-def measure(
+def measure_table(
+    model: HookedTabularTransformer, table: Table, donors: dict[str, Table], settings: Settings
+) -> dict[str, Any]:
+    """All that the report needs of one table."""
+    inputs = encode(model, table)
+    lines = _effects(model, inputs, {n: encode(model, d) for n, d in donors.items()}, settings)
+    skill, chance = _skill(model, inputs)
+    scores = {"skill": skill, "chance": chance, "n_donors": len(donors)}
+    return {"lines": lines.to_dict("list"), "facts": facts(model, table, inputs) | scores}
+
+
+def _effects(
     model: HookedTabularTransformer, inputs: Inputs, donors: dict[str, Inputs], settings: Settings
 ) -> pd.DataFrame:
     """One line per reducer, kind of freezing, unit and donor, with the clean score."""
@@ -63,7 +76,7 @@ def measure(
     return lines[["reduce", *dims, "te", "de", "ce", "clean"]]
 
 
-def skill(model: HookedTabularTransformer, inputs: Inputs) -> tuple[float, float]:
+def _skill(model: HookedTabularTransformer, inputs: Inputs) -> tuple[float, float]:
     """The clean run's balanced accuracy or R², and what a constant prediction would score."""
     assert inputs.y_test is not None
     bare = Inputs(inputs.x, inputs.y_context, categorical=inputs.categorical)

@@ -7,6 +7,12 @@ with whole writes frozen. Chinchilla is a language model (McGrath et al., 2023).
 from math import nan
 from typing import NamedTuple
 
+TABARENA_TASKS = (
+    *(363621, 363671, 363696, 363629, 363626, 363682, 363684, 363700),
+    *(363674, 363694, 363619, 363623, 363689, 363706, 363624),
+)
+"""Their OpenML ids."""
+
 
 class Published(NamedTuple):
     model: str

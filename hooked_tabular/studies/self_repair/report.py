@@ -1,14 +1,16 @@
 """The study's result files, figures and page."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from hooked_tabular import plots
-from hooked_tabular.layout import Layout
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.studies.output import OutputFolder
+from hooked_tabular.studies.pool import Pool
 from hooked_tabular.studies.self_repair import statistics
 from hooked_tabular.studies.self_repair.measure import Settings
 from hooked_tabular.studies.self_repair.published import PUBLISHED
@@ -26,21 +28,28 @@ SELF_TEST_TOLERANCE = 1e-4
 MOST_FITS = 23
 
 
-class TableFacts(NamedTuple):
-    name: str
-    layout: Layout
-    n_donors: int
-    skill: float
-    chance: float
+@dataclass(frozen=True)
+class Study:
+    effects: pd.DataFrame
+    """One line per table and unit, as in `effects.csv`."""
+    verdict: Verdict
+    report: Path
+    left_out: dict[str, str]
+    """The tables that have no result, and why."""
+    summaries: dict[str, statistics.Summary] = field(repr=False)
+    """The statistics, for each way of measuring."""
 
 
 def write(
     folder: OutputFolder,
-    by_donor: pd.DataFrame,
-    facts: list[TableFacts],
+    results: Mapping[str, Any],
+    pool: Pool,
+    left_out: dict[str, str],
     model: HookedTabularTransformer,
     settings: Settings,
-) -> tuple[pd.DataFrame, Verdict, Path]:
+) -> Study:
+    lines = {name: pd.DataFrame(result["lines"]) for name, result in results.items()}
+    by_donor = pd.concat(lines, names=["table"]).reset_index("table").reset_index(drop=True)
     folder.write_csv("effects_by_donor.csv", by_donor)
     groups = dict(iter(by_donor.groupby(["reduce", "freeze"])))
     last = _last_units(by_donor, model, settings)
@@ -82,13 +91,15 @@ def write(
         images={name: folder.write_figure(f"{name}.png", fig) for name, fig in figures.items()},
         regions=statistics.REGIONS,
         published=PUBLISHED,
-        tables=facts,
+        tables={name: result["facts"] for name, result in results.items()},
+        pool=pool,
+        left_out=left_out,
         clean=groups[VARIANTS[MAIN]].groupby("table")["clean"].first(),
         fits=fits,
         last_ce=last_ce,
         self_test_failed=last_ce > SELF_TEST_TOLERANCE,
     )
-    return effects, verdict, page
+    return Study(effects, verdict, page, left_out, summaries)
 
 
 def _last_units(

@@ -1,48 +1,108 @@
-"""Running the study from tables to report."""
+"""Running the study from tables to report, for one model or for several."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
+from hooked_tabular.config import Task
+from hooked_tabular.errors import InputError, naming, some
+from hooked_tabular.studies import jobs, output
+from hooked_tabular.studies.pool import Pool
+from hooked_tabular.studies.self_repair import comparison, report
+from hooked_tabular.studies.self_repair.measure import Settings, measure_table
+from hooked_tabular.studies.self_repair.report import Study
+from hooked_tabular.studies.subjects import ModelOrName, Subject
+from hooked_tabular.studies.tables import Tables
 
-from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError
-from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.studies import output
-from hooked_tabular.studies.self_repair import report
-from hooked_tabular.studies.self_repair.measure import Settings, measure, skill
-from hooked_tabular.studies.self_repair.verdict import Verdict
-from hooked_tabular.studies.tables import Pool
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
-class Study:
-    effects: pd.DataFrame
-    """One line per table and unit, as in `effects.csv`."""
-    verdict: Verdict
+class Comparison:
+    studies: dict[str, Study]
     report: Path
+    left_out: dict[str, str]
+    """The tables that some model has no result for, and why."""
 
 
 def run(
-    model: HookedTabularTransformer,
-    tables: Mapping[str, Table],
+    model: ModelOrName | Subject,
+    tables: Tables,
     out: str | Path,
     settings: Settings | None = None,
     model_name: str | None = None,
     progress: bool = True,
+    client: Client | None = None,
 ) -> Study:
-    """Measure each table with donors from the others, and write the results to the folder `out`."""
+    """Measure each table with donors from the others, and write the results to the folder `out`.
+
+    The same call resumes a stopped run. A table that cannot be used is left out, with a warning.
+    With a Dask `client`, its workers share the tables.
+    """
+    settings, subject = settings or Settings(), Subject.of(model, model_name)
+    pool = Pool([subject], tables, settings.n_donors, settings.seed, client is None)
+    return _run_all({Path(out): subject}, pool, settings, progress, client)[subject.name]
+
+
+def compare(
+    models: Sequence[ModelOrName | Subject] | Mapping[str, ModelOrName],
+    tables: Tables,
+    out: str | Path,
+    settings: Settings | None = None,
+    progress: bool = True,
+    client: Client | None = None,
+    task: Task | None = None,
+) -> Comparison:
+    """`run` for each model, on the same tables and donors, with a report that compares them.
+
+    Each model gets a folder within `out`. Those given by name or path are loaded one at a time.
+    """
     settings = settings or Settings()
-    pool = Pool(model, tables, settings.n_donors, settings.seed)
-    folder = output.open_run(out, "self-repair", model, model_name, asdict(settings), pool)
-    lines, facts = {}, []
-    for name, inputs, donors in pool.each(progress):
-        try:
-            lines[name] = measure(model, inputs, donors, settings)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
-        layout = model.layouts(inputs)["blocks"]
-        facts.append(report.TableFacts(name, layout, len(donors), *skill(model, inputs)))
-    by_donor = pd.concat(lines, names=["table"]).reset_index("table").reset_index(drop=True)
-    return Study(*report.write(folder, by_donor, facts, model, settings))
+    named = models.items() if isinstance(models, Mapping) else ((None, one) for one in models)
+    subjects = [Subject.of(model, name, task) for name, model in named]
+    folders = {Path(out) / re.sub(r"[^\w.-]", "_", f"model-{s.name}").lower(): s for s in subjects}
+    if not subjects or len(folders) < len(subjects):
+        raise InputError(f"Expected models with distinct names: {some(s.name for s in subjects)}.")
+    if len({subject.cfg.task for subject in subjects}) > 1:
+        raise InputError("Classifiers and regressors cannot be compared in one study.")
+    pool = Pool(subjects, tables, settings.n_donors, settings.seed, client is None)
+    records = {subject.name: subject.record for subject in subjects}
+    identity = {"study": "self-repair", "models": records, "settings": asdict(settings)}
+    folder = output.OutputFolder(Path(out), identity, {"model_name": ", ".join(records)}, pool)
+    studies = _run_all(folders, pool, settings, progress, client)
+    left_out = pool.left_out | {
+        table: f"{name}: {reason}"
+        for name, study in studies.items()
+        for table, reason in study.left_out.items()
+        if table not in pool.left_out
+    }
+    return Comparison(studies, comparison.write(folder, studies, left_out, settings), left_out)
+
+
+def _run_all(
+    subjects: Mapping[Path, Subject],
+    pool: Pool,
+    settings: Settings,
+    progress: bool,
+    client: Client | None,
+) -> dict[str, Study]:
+    runs = []
+    for path, subject in subjects.items():
+        folder = output.open_run(path, "self-repair", subject, asdict(settings), pool)
+        runs.append(
+            (subject, folder, folder.table_jobs(subject, pool, measure_table, settings=settings))
+        )
+    failures = jobs.run([job for *_, own in runs for job in own], client, progress)
+    studies = {}
+    for subject, folder, own in runs:
+        with naming(subject.name):
+            results, failed = jobs.by_table(own, failures)
+        studies[subject.name] = report.write(
+            folder, results, pool, pool.left_out | failed, subject.structure(), settings
+        )
+    return studies

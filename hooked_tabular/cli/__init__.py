@@ -1,0 +1,28 @@
+"""The `hooked-tabular` command. Heavy imports wait until a command runs."""
+
+import sys
+import warnings
+
+import typer
+
+from hooked_tabular.cli import models, studies
+from hooked_tabular.cli.options import with_groups
+from hooked_tabular.errors import HookedTabularError
+
+app = typer.Typer(
+    help="Study what happens inside tabular foundation models.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (*studies.COMMANDS, *models.COMMANDS):
+    app.command()(with_groups(command))
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
+        try:
+            app()
+        except HookedTabularError as error:
+            sys.exit(f"Error: {error}")

@@ -1,0 +1,110 @@
+"""The tables that a study can use, each with its donors."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.table import Table
+from hooked_tabular.errors import (
+    DroppedColumnsWarning,
+    HookedTabularError,
+    InputError,
+    LeftOutWarning,
+)
+from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.studies.subjects import Subject
+from hooked_tabular.studies.tables import Tables, sample_tables
+
+SCORE_FLOOR = 1e-6
+"""The least that a clean score counts for, when effects are divided by it."""
+
+
+class Pool:
+    """Every table is checked before any is measured, so that a bad one is nobody's donor.
+
+    One that any of the models cannot take is left out for all, which keeps them comparable. A lone
+    table gets its donors from the tables that scikit-learn ships.
+    """
+
+    def __init__(
+        self, subjects: Sequence[Subject], tables: Tables, n_donors: int, seed: int, here: bool
+    ) -> None:
+        """`here` says whether the tables will run in this process, and so must fit in it."""
+        if not tables:
+            raise InputError("The study needs at least one table.")
+        self.left_out = {name: str(t) for name, t in tables.items() if isinstance(t, Exception)}
+        own = {name: table for name, table in tables.items() if not isinstance(table, Exception)}
+        for subject in reversed(subjects):  # the last is still loaded, and the first is needed next
+            for name, table in tuple(own.items()):
+                if reason := _unusable(subject.load(), table, here):
+                    self.left_out[name] = f"{subject.name}: {reason}" if subjects[1:] else reason
+                    del own[name]
+        report_left_out(self.left_out, bool(own))
+        samples = sample_tables(subjects[0].cfg.task, seed=seed) if len(own) == 1 else {}
+        self.tables = {f"scikit-learn/{name}": table for name, table in samples.items()} | own
+        self.hashes = {name: table_hash(table) for name, table in self.tables.items()}
+        self.donors = {name: choose_donors(name, list(self.tables), n_donors, seed) for name in own}
+
+    def cost(self, name: str) -> int:
+        return self.tables[name].X_context.size + self.tables[name].X_test.size
+
+
+def report_left_out(reasons: Mapping[str, str], any_left: bool) -> None:
+    lines = [f"{name}: {reason}" for name, reason in reasons.items()]
+    if not any_left:
+        raise InputError("\n".join(["No table can be used."] * bool(lines[1:]) + lines))
+    for line in lines:
+        warnings.warn(f"Left out {line}", LeftOutWarning, stacklevel=3)
+
+
+def encode(model: HookedTabularTransformer, table: Table) -> Inputs:
+    """The report lists dropped columns, so they need no warning."""
+    with warnings.catch_warnings(action="ignore", category=DroppedColumnsWarning):
+        return model.encode(table)
+
+
+def facts(model: HookedTabularTransformer, table: Table, inputs: Inputs) -> dict[str, object]:
+    """What a report says about a table."""
+    return {
+        "n_context": inputs.n_context,
+        "n_test": inputs.n_test,
+        "n_columns": len(table.columns),
+        "target": str(table.y_context.name or ""),
+        "dropped": list(map(str, model.layouts(inputs)["blocks"].dropped_columns)),
+    }
+
+
+def _unusable(model: HookedTabularTransformer, table: Table, here: bool) -> str | None:
+    if not isinstance(table, Table):
+        raise InputError(f"A study takes Tables, not a {type(table).__name__}.")
+    if table.y_test is None:
+        return "The study needs the test rows' labels: give the table a y_test."
+    try:
+        layouts = model.layouts(encode(model, table))
+        if here:
+            model.require_memory(layouts)
+    except HookedTabularError as error:
+        return str(error)
+    return None
+
+
+def table_hash(table: Table) -> str:
+    """SHA-256 of the rows that were drawn, with their column names and types."""
+    digest = hashlib.sha256(repr((table.columns, table.categorical)).encode())
+    for part in (table.X_context, table.y_context, table.X_test, table.y_test):
+        if part is not None:
+            digest.update(pd.util.hash_pandas_object(part).to_numpy().tobytes())
+    return digest.hexdigest()
+
+
+def choose_donors(name: str, pool: Sequence[str], n_donors: int, seed: int) -> list[str]:
+    """Up to `n_donors` of the other tables, whatever order they were given in."""
+    others = sorted(other for other in pool if other != name)
+    order = np.random.RandomState(seed).permutation(len(others))
+    return [others[i] for i in sorted(order[:n_donors])]
