@@ -91,5 +91,5 @@ def draw_by_role(
         ]
         slots = chosen[:, layout.row_roles[row_role], layout.token_roles[token_role]]
         slots[:] = rng.choice(pool.ravel(), slots.shape)
-    index = torch.from_numpy(chosen).to(source.device)
+    index = torch.from_numpy(chosen).to(source.device, non_blocking=True)
     return source.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)

@@ -1,5 +1,9 @@
 """Choosing where a model runs."""
 
+import platform
+import re
+from pathlib import Path
+
 import torch
 
 from hooked_tabular.errors import InputError
@@ -15,3 +19,9 @@ def choose_device(device: Device) -> torch.device:
         return torch.empty(0, device=device).device
     except (AssertionError, ImportError, RuntimeError) as error:  # as torch's backends raise them
         raise InputError(f"The device {device!r} cannot be used: {error}") from None
+
+
+def cpu_name() -> str:
+    linux = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", linux.read_text()) if linux.exists() else None
+    return found[1] if found else platform.processor()

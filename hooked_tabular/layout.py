@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -161,6 +161,16 @@ class Layout:
             "feature_token": len(self.token_columns),
             "class": max(self.n_classes or [0]),
         }
+
+    def repeated(self, n: int) -> Layout:
+        """For a batch of `n` variants of this one table."""
+        classes = self.context_classes
+        return replace(
+            self,
+            n_batch=n,
+            n_classes=self.n_classes and self.n_classes * n,
+            context_classes=None if classes is None else classes.expand(n, -1),
+        )
 
     def row_indices(self, rows: Rows) -> Int[Tensor, " selected"]:
         """The positions that a role or an index picks on the row axis."""

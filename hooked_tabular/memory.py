@@ -45,11 +45,13 @@ def whole_bytes(point: HookPoint, layout: Layout, dtype: torch.dtype) -> int:
     return prod(point.shape(layout)) * dtype.itemsize
 
 
+def fits(n_bytes: int, device: torch.device) -> bool:
+    return n_bytes <= ALWAYS_FITS or device.type == "meta" or n_bytes <= available_bytes(device)
+
+
 def require(n_bytes: int, device: torch.device, what: str, advice: str) -> None:
-    if n_bytes > ALWAYS_FITS and device.type != "meta":
-        free = available_bytes(device)
-        if n_bytes > free:
-            raise TooLargeError(
-                f"{what} needs {n_bytes / 1e9:,.2f} GB, and {device} has {free / 1e9:,.2f} GB "
-                f"free. {advice}"
-            )
+    if not fits(n_bytes, device):
+        raise TooLargeError(
+            f"{what} needs {n_bytes / 1e9:,.2f} GB, and {device} has "
+            f"{available_bytes(device) / 1e9:,.2f} GB free. {advice}"
+        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -13,7 +12,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hooked_tabular import memory, names
+from hooked_tabular import checksums, memory, names
 from hooked_tabular.cache import ActivationCache, ReplayingCache, View
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.config import Task
@@ -45,6 +44,7 @@ class HookedTabularTransformer(Network):
 
     checkpoint: Path | None = None
     """The file that the weights were read from."""
+    _hashed: tuple[bytes, str] | None = None
 
     W_Q, W_K, W_V, W_O = map(_stacked, ("W_Q", "W_K", "W_V", "W_O"))
     W_in, W_out = map(_stacked, ("W_in", "W_out"))
@@ -71,11 +71,10 @@ class HookedTabularTransformer(Network):
 
     def weights_hash(self) -> str:
         """SHA-256 of the current weights, whatever file they came from."""
-        digest = hashlib.sha256()
-        for name, tensor in sorted(self.state_dict().items()):
-            digest.update(name.encode())
-            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        now = checksums.quick(self)
+        if self._hashed is None or self._hashed[0] != now:
+            self._hashed = now, checksums.sha256(self)
+        return self._hashed[1]
 
     def __repr__(self) -> str:
         cfg, millions = self.cfg, sum(weight.numel() for weight in self.parameters()) / 1e6

@@ -172,9 +172,13 @@ class Network(HookedModule):
             advice,
         )
         if grad:
-            saved = [p for p in self.points.values() if p.name.endswith(SAVED_FOR_BACKWARD)]
-            total = sum(memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in saved)
+            total = self.saved_for_backward(self, layouts)
             memory.require(total, self.device, "A run with gradients", advice)
+
+    def saved_for_backward(self, part: HookedModule, layouts: dict[str, Layout]) -> int:
+        """About the bytes that autograd keeps of a run through this model or one of its blocks."""
+        saved = [p for p in part.points.values() if p.name.endswith(SAVED_FOR_BACKWARD)]
+        return sum(memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in saved)
 
 
 def _run_pruned(

@@ -1,11 +1,15 @@
 """Runs that analyses steer: recording values, freezing them, and stepping through the blocks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
+from math import prod
+from typing import TypeVar
 
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from hooked_tabular.components.kernels import tile_elements
 from hooked_tabular.components.sublayer import Sublayer
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import HookNameError, InputError, nearest
@@ -14,6 +18,7 @@ from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
 from hooked_tabular.model import HookedTabularTransformer
 
 Values = dict[HookPoint, Tensor]
+T = TypeVar("T")
 
 PROGRESS_DELAY = 2
 """Seconds that a sweep runs before its bar appears."""
@@ -36,9 +41,25 @@ def sublayer_outputs(model: HookedTabularTransformer) -> list[HookPoint]:
     return [sublayer.hook_out for block in model.blocks for sublayer in block.sublayers.values()]
 
 
+def watched(model: HookedTabularTransformer) -> bool:
+    """Whether a hook would see what a sweep does to `blocks` and the head."""
+    return model.unembed.hooked or any(block.hooked for block in model.blocks)
+
+
+def batch_size(model: HookedTabularTransformer, layout: Layout) -> int:
+    """How many variants of a run go through `blocks` together. A hook sees them one at a time."""
+    stream = prod(model.unembed.hook_in.shape(layout))
+    return 1 if watched(model) else max(1, tile_elements(model.device) // stream)
+
+
+def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
+
+
 def frozen_crop(model: HookedTabularTransformer, layout: Layout) -> Crop:
     """A frozen path matters only where the head reads, unless a user's hook must see it whole."""
-    return WHOLE if model.hooked else model.unembed.needs(layout)
+    return WHOLE if watched(model) else model.unembed.needs(layout)
 
 
 def owner(model: HookedTabularTransformer, point: HookPoint) -> Sublayer | None:
@@ -52,6 +73,14 @@ def progress_bar(total: int, what: str, show: bool) -> tqdm:
     return tqdm(total=total, desc=what, disable=not show, delay=PROGRESS_DELAY)
 
 
+def counted(batches: Iterable[Tensor], total: int, what: str, show: bool) -> Iterator[Tensor]:
+    """The same batches, under a progress bar."""
+    with progress_bar(total, what, show) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(len(batch))
+
+
 class SteppedRun:
     """A run that advances through `blocks`, and holds only its current stream."""
 
@@ -60,12 +89,13 @@ class SteppedRun:
         self.resid, self.layout = model.input_to_embed(inputs)
         self.layer = 0
 
-    def step(self, layer: int, points: Iterable[HookPoint]) -> tuple[Resid, Values]:
-        """Advance past block `layer`. Returns its input, and the values at its `points`."""
-        start = self.model.run_blocks(self.resid, self.layout, range(self.layer, layer))
+    def step(self, layer: int, points: Collection[HookPoint]) -> tuple[Resid, Values]:
+        """The input of block `layer`, and the values at its `points`. Layers must ascend."""
+        for earlier in range(self.layer, layer):  # one at a time, so that each stream is let go
+            self.resid = self.model.run_blocks(self.resid, self.layout, [earlier])
+        start, self.layer = self.resid, layer + bool(points)
         with recording(points) as values:
-            self.resid = self.model.run_blocks(start, self.layout, [layer])
-        self.layer = layer + 1
+            self.resid = self.model.run_blocks(start, self.layout, range(layer, self.layer))
         return start, values
 
 

@@ -12,20 +12,6 @@ from torch import Tensor
 from hooked_tabular.hooks import HookedModule, HookPoint
 from hooked_tabular.layout import Layout, Resid
 
-INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-def checksum(module: HookedModule) -> Tensor:
-    """Exact sums of the weights' bits along rows and columns, so that reordering shows too.
-
-    Version counters would miss an edit through `.data`.
-    """
-    sums = []
-    for weight in chain(module.parameters(), module.buffers()):
-        bits = torch.atleast_2d(weight.detach()).view(INTEGERS[weight.element_size()])
-        sums += [bits.sum(dim=-1).flatten(), bits.sum(dim=-2).flatten()]
-    return torch.cat(sums)
-
 
 def exit_of(module: HookedModule) -> HookPoint:
     """The last hook point of a block or of the head."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hooked_tabular import memory
-from hooked_tabular.cache.replay import checksum, exit_of, replay
+from hooked_tabular import checksums, memory
+from hooked_tabular.cache.replay import exit_of, replay
 from hooked_tabular.cache.stored import ActivationCache
 from hooked_tabular.cache.view import View
 from hooked_tabular.errors import StaleCacheError
@@ -39,8 +39,9 @@ class ReplayingCache(ActivationCache):
         ]
         units.append(Unit(model.unembed, model.blocks[-1].hook_resid_post))
         self._unit_of = {p.name: unit for unit in units for p in unit.module.points.values()}
-        self._checksums = {unit.module: checksum(unit.module) for unit in units}
-        self._always = {unit.entry.name for unit in units} | (points.keys() - self._unit_of.keys())
+        self._checksums = {unit.module: checksums.quick(unit.module) for unit in units}
+        # The head's entry is left to a replay, so that the run can still prune its last block.
+        self._always = {u.entry.name for u in units[:-1]} | (points.keys() - self._unit_of.keys())
         if incl_bwd:
             self._always |= {exit_of(unit.module).name for unit in units}
         self._hooked = {name for name, p in points.items() if p.fwd_hooks or p.bwd_hooks}
@@ -75,7 +76,7 @@ class ReplayingCache(ActivationCache):
             before.register_hook(lambda g: self._passed_on.update({name: self._keep(g, point)}))
 
     def _keep(self, x: Tensor, point: HookPoint) -> Tensor:
-        # No copy: the model never writes in place, and indexing hands out copies.
+        # No copy: the model never writes to what a hook point has seen, and indexing copies.
         return x.detach().to(self._view.device)
 
     def _value(self, point: HookPoint) -> Tensor:
@@ -103,13 +104,16 @@ class ReplayingCache(ActivationCache):
         """The points must be in one block."""
         point = points[0]
         unit, layout = self._unit_of[point.name], self._layouts[point.stage]
-        now = checksum(unit.module)
-        if not torch.equal(now.cpu(), self._checksums[unit.module].cpu()):
+        if checksums.quick(unit.module) != self._checksums[unit.module]:
             raise StaleCacheError(
-                f"{point.name!r} must be recomputed, but the weights have changed since the run. "
-                "Run again, or pass names_filter to store it."
+                f"{point.name!r} must be recomputed, but the weights have changed or moved since "
+                "the run. Run again, or pass names_filter to store it."
             )
-        x = self._values[unit.entry.name].to(now.device)
+        if unit.entry.name not in self._values:
+            self._values[unit.entry.name] = self._keep(
+                self._replay([unit.entry])[unit.entry.name], unit.entry
+            )
+        x = self._values[unit.entry.name].to(self._model.device)
         memory.require(
             memory.COPIES_IN_FLIGHT * max(memory.whole_bytes(p, layout, x.dtype) for p in points),
             x.device,

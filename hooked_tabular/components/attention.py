@@ -1,6 +1,6 @@
 """Attention within a row and across rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Literal
 
 import torch
@@ -9,7 +9,14 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from hooked_tabular.components.head_maps import HeadMap
-from hooked_tabular.components.kernels import ROW_AXIS, TOKEN_AXIS, Heads, fused_attention, linear
+from hooked_tabular.components.kernels import (
+    ROW_AXIS,
+    TOKEN_AXIS,
+    Heads,
+    fused_attention,
+    join,
+    linear,
+)
 from hooked_tabular.components.sublayer import Style, Sublayer
 from hooked_tabular.hooks import HookPoint
 from hooked_tabular.layout import Crop, Layout, Resid
@@ -79,16 +86,15 @@ class Attention(Sublayer, Projections):
             keyed = self.hook_source((self.source_norm or self.pre_norm.fused)(source[0]), layout)
         else:
             keyed = self.key_positions(x, layout)
-        q = _join([to_heads(part, w.W_Q, w.b_Q) for part, w in self.by_weights(keep(x), layout)])
+        q = join([to_heads(part, w.W_Q, w.b_Q) for part, w in self.by_weights(keep(x), layout)])
         k, v = self.keys_and_values(keyed)
         for head_map in self.head_maps.values():
             q, k = head_map(q, k)
-        q, k, v = (
-            self.hook_q(q * self.scale, layout),
-            self.hook_k(k, layout),
-            self.hook_v(v, layout),
-        )
-        z = self._attend(self.pairings(q, k, v, keyed, layout), layout)
+        scale = self.scale
+        if self.hook_q.active:  # else the kernel scales, which saves a pass
+            q, scale = self.hook_q(q * scale, layout), 1.0
+        k, v = self.hook_k(k, layout), self.hook_v(v, layout)
+        z = self._attend(self.pairings(q, k, v, keyed, layout), scale, layout)
         return self.project(self.hook_z(z, layout), layout)
 
     def key_positions(self, x: Resid, layout: Layout) -> Resid:
@@ -106,16 +112,20 @@ class Attention(Sublayer, Projections):
         """The branch's output, given the heads' outputs."""
         parts = self.by_weights(z, layout)
         if not self.hook_result.active:
-            return _join([linear(p.flatten(-2), w.W_O.flatten(0, 1), w.b_O) for p, w in parts])
+            return join([linear(p.flatten(-2), w.W_O.flatten(0, 1), w.b_O) for p, w in parts])
         to_model = "... head d_head, head d_head d_model -> ... head d_model"
-        result = _join([einsum(part, w.W_O, to_model) for part, w in parts])
+        result = join([einsum(part, w.W_O, to_model) for part, w in parts])
         out = self.hook_result(result, layout).sum(dim=-2)
         return out if self.b_O is None else out + self.b_O
 
-    def _attend(self, pairings: Pairings, layout: Layout) -> Heads:
+    def output_of(self, z: Heads, layout: Layout) -> Resid:
+        """What the sublayer adds to the stream, given the heads' outputs."""
+        return self.emit(self.project(z, layout), layout)
+
+    def _attend(self, pairings: Pairings, scale: float, layout: Layout) -> Heads:
         axis = self.mixed_axis
         if not (self.hook_attn_scores.active or self.hook_pattern.active):
-            return _join([fused_attention(q, k, v, axis) for q, k, v in pairings], axis)
+            return join([fused_attention(q, k, v, axis, scale) for q, k, v in pairings], axis)
         queries, keys = (
             f"batch {mixed} free head d_head"
             if axis == ROW_AXIS
@@ -123,14 +133,15 @@ class Attention(Sublayer, Projections):
             for mixed in ("query", "key")
         )
         pairs = "batch free head query key"
-        scores = _join([einsum(q, k, f"{queries}, {keys} -> {pairs}") for q, k, _ in pairings], -2)
+        product = f"{queries}, {keys} -> {pairs}"
+        scores = join([einsum(q * scale, k, product) for q, k, _ in pairings], -2)
         pattern = self.hook_pattern(self.hook_attn_scores(scores, layout).softmax(dim=-1), layout)
         parts = pattern.split([q.shape[axis] for q, _, _ in pairings], dim=-2)
         z = [
             einsum(part, v, f"{pairs}, {keys} -> {queries}")
             for part, (_, _, v) in zip(parts, pairings, strict=True)
         ]
-        return _join(z, axis)
+        return join(z, axis)
 
 
 class FeatureAttention(Attention):
@@ -218,7 +229,3 @@ def to_heads(
     n_heads, _, d_head = weight.shape
     flat = linear(x, weight.mT.flatten(0, 1).T, None if bias is None else bias.flatten())
     return flat.unflatten(-1, (n_heads, d_head))
-
-
-def _join(parts: Sequence[Tensor], axis: int = ROW_AXIS) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=axis)

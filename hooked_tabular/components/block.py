@@ -1,5 +1,7 @@
 """A block: a named list of sublayers."""
 
+from functools import cached_property
+
 import torch
 from einops import repeat
 from torch import nn
@@ -18,7 +20,7 @@ class Block(HookedModule):
         for name, sublayer in sublayers.items():
             self.add_module(name, sublayer)
 
-    @property
+    @cached_property
     def sublayers(self) -> dict[str, Sublayer]:
         """The sublayers by name, in the order that they run."""
         return {name: child for name, child in self.named_children() if isinstance(child, Sublayer)}
@@ -26,14 +28,14 @@ class Block(HookedModule):
     def crops(self, keep: Crop, frozen: Frozen) -> list[Crop]:
         """What must be computed of the input and after each sublayer, to have `keep` at the end.
 
-        A hook sees whole activations, so a block with one is computed in full.
+        A hook sees whole activations, so a block with one inside it is computed in full.
         """
-        hooked = self.hooked
+        hooked = any(p.active for p in self.points.values() if p is not self.hook_resid_pre)
         crops = [WHOLE if hooked else keep]
         for sublayer in reversed(self.sublayers.values()):
             skipped = self.hook_write in frozen or sublayer.hook_out in frozen
             crops.insert(0, crops[0] if skipped else sublayer.needs(crops[0]))
-        return crops
+        return [WHOLE, *crops[1:]] if self.hook_resid_pre.active else crops
 
     def forward(
         self, x: Resid, layout: Layout, keep: Crop = WHOLE, frozen: Frozen | None = None
@@ -46,12 +48,16 @@ class Block(HookedModule):
         else:
             x = self.run_sublayers(x, layout, crops, frozen)
             if self.hook_write.active:
-                x = start + self.hook_write(x - start, layout)
+                write = x - start
+                edited = self.hook_write(write, layout)
+                x = x if edited is write else start + edited
         return self.hook_resid_post(x, layout)
 
     def run_sublayers(self, x: Resid, layout: Layout, crops: list[Crop], frozen: Frozen) -> Resid:
+        own = False  # whether the stream is one that nothing else has seen
         for sublayer, crop in zip(self.sublayers.values(), crops, strict=True):
-            x = sublayer(x, layout, crop, frozen)
+            x = sublayer(x, layout, crop, frozen, reuse=own)
+            own = not sublayer.hook_resid.active
         return x
 
 
@@ -72,4 +78,5 @@ class ColumnBlock(Block):
         )
         points = gather(points, layout, WHOLE, frozen, x[:, : layout.n_keys])
         points = inducing_mlp(points, layout, WHOLE, frozen)
-        return mlp(read(x, layout, WHOLE, frozen, points), layout, WHOLE, frozen)
+        x = read(x, layout, WHOLE, frozen, points)
+        return mlp(x, layout, WHOLE, frozen, reuse=not read.hook_resid.active)

@@ -4,7 +4,6 @@ import math
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
@@ -26,18 +25,22 @@ class Rotary(HeadMap):
 
     def __init__(self, d_head: int, interleaved: bool) -> None:
         super().__init__()
-        self.pairing = "(pair two)" if interleaved else "(two pair)"
+        self.partner_axis = -1 if interleaved else -2
         self.register_buffer("frequencies", torch.empty(d_head // 2))  # as stored, not as derived
 
     def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
-        return self._rotate(q), self._rotate(k)
+        angles = torch.arange(k.shape[2], device=k.device)[:, None] * self.frequencies
+        cos, sin = angles.cos(), angles.sin()
+        cos, sin = (
+            torch.stack(pair, self.partner_axis).flatten(1)[:, None].to(k)
+            for pair in ((cos, cos), (-sin, sin))
+        )
+        return self._rotate(q, cos, sin), self._rotate(k, cos, sin)
 
-    def _rotate(self, x: Heads) -> Heads:
-        angles = (torch.arange(x.shape[2], device=x.device)[:, None] * self.frequencies)[:, None]
-        cos, sin = angles.cos().to(x), angles.sin().to(x)
-        first, second = rearrange(x, f"... {self.pairing} -> two ... pair", two=2)
-        turned = [first * cos - second * sin, second * cos + first * sin]
-        return rearrange(turned, f"two ... pair -> ... {self.pairing}")
+    def _rotate(self, x: Heads, cos: Tensor, sin: Tensor) -> Heads:
+        pairs = x.unflatten(-1, (-1, 2) if self.partner_axis == -1 else (2, -1))
+        partners = pairs.flip(self.partner_axis).flatten(-2)
+        return (x * cos[: x.shape[2]]).addcmul(partners, sin[: x.shape[2]])
 
 
 class HeadNorm(HeadMap):
@@ -72,4 +75,4 @@ class LengthScale(HeadMap):
 
     def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
         base = self.base_mlp(q.new_full((1,), math.log(k.shape[1]))).view(q.shape[-2:])
-        return q * (base * (1 + self.query_mlp(q).tanh())), k
+        return q * (2 * base * (2 * self.query_mlp(q)).sigmoid()), k  # 1 + tanh, but faster

@@ -62,11 +62,18 @@ class Sublayer(HookedModule):
         return keep
 
     def forward(
-        self, x: Resid, layout: Layout, keep: Crop, frozen: Frozen, *source: Resid
+        self,
+        x: Resid,
+        layout: Layout,
+        keep: Crop,
+        frozen: Frozen,
+        *source: Resid,
+        reuse: bool = False,
     ) -> Resid:
         """The stream after this sublayer. `keep` must be whole if any hook is attached.
 
-        `source` is the second stream that a cross-attention reads.
+        `source` is the second stream that a cross-attention reads. With `reuse`, nothing else holds
+        `x`, so it may be overwritten.
         """
         if self.hook_out in frozen:
             return self._merge(keep(x), keep(frozen[self.hook_out]), layout)
@@ -79,7 +86,7 @@ class Sublayer(HookedModule):
             return self._merge(keep(tile), self.emit(out, layout), layout)
 
         if not self.hooked:
-            return tiled(step, self.free_axis, self.needs(keep)(x), *source)
+            return tiled(step, self.free_axis, self.needs(keep)(x), *source, reuse=reuse)
         if any(point.active for point in self._branch_points):
             return step(x, *source)
         out = tiled(branch, self.free_axis, self._read(x, layout), *source)

@@ -65,6 +65,13 @@ class Grid:
             masks = (positions.along(self.point, self.layout, d, index) for d, index in chosen)
             yield reduce(torch.logical_and, masks, self.limit)
 
+    def test_rows_only(self) -> bool:
+        """Whether the patches leave every other row as it is."""
+        if "row" not in self.point.axes:
+            return False
+        rows = self.limit.movedim(self.point.axes.index("row"), 0)
+        return len(rows) == self.layout.n_rows and not rows[: self.layout.n_keys].any()
+
     def totals(self, x: Tensor) -> Tensor:
         """The sum of `x`, which is shaped like the activation, over each slice."""
         axes = [positions.axis_of(self.point, dimension) for dimension in self.indices]
@@ -95,6 +102,6 @@ def patches(
     """Hooks that put these values in where the mask is true."""
 
     def patch(x: Tensor, hook: HookPoint) -> Tensor:
-        return torch.where(mask.to(x.device), values[hook], x)
+        return torch.where(mask.to(x.device, non_blocking=True), values[hook], x)
 
     return [(point.name, patch) for point in values]

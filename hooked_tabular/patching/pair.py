@@ -1,5 +1,6 @@
 """Two aligned runs: the base that is patched, and the source that the patches come from."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import zip_longest
@@ -9,12 +10,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hooked_tabular import metrics
+from hooked_tabular import memory, metrics
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.corruptions import Hooked
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, check_choice, some
+from hooked_tabular.hooks import HookPoint
 from hooked_tabular.model import HookedTabularTransformer
 
 Run = Table | Inputs | Hooked
@@ -34,7 +36,9 @@ class Pair:
         direction: Direction,
         metric: metrics.Metric | None,
         reduce: metrics.Reduce,
+        points: list[HookPoint],
     ) -> None:
+        """`points` are those whose source values will be patched in."""
         check_choice("direction", direction, ("restore", "corrupt"))
         metrics.check_reduce(reduce, model.cfg.task == "classification")
         clean, corrupt = (r if isinstance(r, Hooked) else Hooked(r, ()) for r in (clean, corrupt))
@@ -47,8 +51,11 @@ class Pair:
         source, base = runs if direction == "restore" else reversed(runs)
         self.inputs, self._base_hooks = model.encode(base.table), base.fwd_hooks
         self.layouts = model.layouts(self.inputs)
+        size = sum(memory.whole_bytes(p, self.layouts[p.stage], model.dtype) for p in points)
+        roomy = memory.fits(memory.COPIES_IN_FLIGHT * size, model.device)
+        stored = [point.name for point in points] if roomy else None  # else they are replayed
         with torch.no_grad(), model.hooks(source.fwd_hooks):
-            output, self.source = model.run_with_cache(source.table)
+            output, self.source = model.run_with_cache(source.table, stored)
         self.source_score = self.score(output)
 
     def in_base(self) -> AbstractContextManager[object]:
@@ -56,9 +63,14 @@ class Pair:
         return self.model.hooks(self._base_hooks)
 
     def score(self, output: Output) -> Float[Tensor, "*test_row"]:
+        return self.scores([output])[0]
+
+    def scores(self, outputs: Iterable[Output]) -> Float[Tensor, "variant ..."]:
+        """Of each variant in each batch. They are reduced together, which may wait for a GPU."""
+        rows = torch.cat([self._scorer(one) for output in outputs for one in output.split(1)])
         labels = self.clean.y_test if self.model.cfg.task == "classification" else None
         classes = None if labels is None else labels[0]
-        return metrics.reduce_scores(self._scorer(output)[0].double(), self.reduce, classes)
+        return metrics.reduce_scores(rows.double(), self.reduce, classes)
 
     def gap(self, base_score: Tensor) -> Tensor:
         """What patching everything would do. A recovery is a share of it."""

@@ -18,12 +18,13 @@ from hooked_tabular.patching.pair import Direction, Pair, Run
 from hooked_tabular.positions import Where
 from hooked_tabular.runs import (
     SteppedRun,
+    counted,
     find_points,
     frozen_crop,
     owner,
-    progress_bar,
     recording,
     sublayer_outputs,
+    watched,
 )
 
 RECEIVERS = ("blocks", "unembed")
@@ -69,7 +70,7 @@ def path_patch(
         raise InputError(
             f"A path runs within blocks or on to unembed, not from {sender!r} to {receiver!r}."
         )
-    pair = Pair(model, clean, corrupt, direction, metric, reduce)
+    pair = Pair(model, clean, corrupt, direction, metric, reduce, senders)
     heads = Where(heads=receiver_head).mask(target, pair.layouts["blocks"])
     with pair.in_base():
         paths = _Paths(model, pair.inputs, senders, target)
@@ -80,16 +81,17 @@ def path_patch(
             )
         grid = Grid(pair, paths.senders, by, rows, tokens)
         senders = grid.single_points("Path patching")
-        base_score, scores = pair.score(paths.base_output), []
+        base_score = pair.score(paths.base_output)
         if recovery:
             pair.gap(base_score)
-        with progress_bar(len(grid), "paths", progress) as bar:
-            for point in senders:
-                for output in paths.send(point, pair.source[point.name], grid.masks(), heads):
-                    scores.append(pair.score(output))
-                    bar.update()
+        outputs = (
+            output
+            for point in senders
+            for output in paths.send(point, pair.source[point.name], grid.masks(), heads)
+        )
+        scores = pair.scores(counted(outputs, len(grid), "paths", progress))
     name = f"{sender} -> {target.name}"
-    return grid.label(torch.stack(scores) - base_score, base_score, recovery, name)
+    return grid.label(scores - base_score, base_score, recovery, name)
 
 
 class _Paths:
@@ -108,7 +110,7 @@ class _Paths:
         self.last = target.layer() if target.name.startswith("blocks.") else model.cfg.n_layers - 1
         layout, self.outputs = self.run.layout, sublayer_outputs(model)
         between = [p for p in self.outputs if not self.direct and p.layer() <= self.last]
-        n_whole = len(self.outputs if model.hooked else between)
+        n_whole = len(self.outputs if watched(model) else between)
         size = n_whole * memory.whole_bytes(self.outputs[0], layout, model.dtype)
         memory.require(size, model.device, "Holding this path still", "Use fewer rows or columns.")
         with (
@@ -130,9 +132,9 @@ class _Paths:
         resid, own_block = self.run.step(layer, [p for p in self.outputs if p.layer() == layer])
         live = (self._producer(sender), self._producer(self.target))
         frozen = {point: x for point, x in (self.held | own_block).items() if point not in live}
-        watched = [] if self.direct else [self.target]
+        kept = [] if self.direct else [self.target]
         for mask in masks:
-            with model.hooks(patches({sender: value}, mask)), recording(watched) as received:
+            with model.hooks(patches({sender: value}, mask)), recording(kept) as received:
                 output = model.resume(resid, layout, layer, frozen)
             if not self.direct:
                 with model.hooks(patches(received, heads)):
