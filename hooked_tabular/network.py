@@ -188,6 +188,7 @@ def _run_pruned(
     keeps = [keep]
     for block in reversed(blocks[1:]):
         keeps.insert(0, block.crops(keeps[0], frozen)[0])
+    unseen = False
     for block, needed in zip(blocks, keeps, strict=True):
-        resid = block(resid, layout, needed, frozen)
+        resid, unseen = block(resid, layout, needed, frozen, unseen), not block.hooked
     return resid

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy.stats import linregress
 
+from hooked_tabular.studies.pool import choose_donors
 from hooked_tabular.studies.self_repair.measure import Settings
 from hooked_tabular.studies.self_repair.statistics import regions, summarise
 from hooked_tabular.studies.self_repair.verdict import judge
-from hooked_tabular.studies.tables import choose_donors
 
 SETTINGS = Settings(n_resamples=500)
 SHAPE = (15, 12, 8)  # table, layer, donor

@@ -4,13 +4,14 @@ from collections import Counter
 
 import pytest
 import torch
-from helpers import CLEARLY, assert_same, disturb, make_table
+from helpers import CLEARLY, assert_same, disturb, make_table, noise_like
 from torch.overrides import TorchFunctionMode
 
 from hooked_tabular import ablations, corruptions, memory, patching
 from hooked_tabular.components import kernels
 from hooked_tabular.effects import causal, causal_effects
 from hooked_tabular.patching import shared_context
+from hooked_tabular.runs import recording
 
 WATCHING = [("unembed.hook_out", lambda x, hook: None)]
 """A hook after the blocks turns off a sweep's batches and its other shortcuts."""
@@ -99,11 +100,58 @@ def test_onednn(model, table, monkeypatch):
     monkeypatch.setattr(kernels, "prefers_onednn", lambda: False)
     plain = model(table)
     monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(kernels, "LEAST_ONEDNN_PRODUCT", 0)
+    monkeypatch.setattr(kernels, "LEAST_ONEDNN_PRODUCT", 1)
+    monkeypatch.setattr(kernels, "LEAST_ONEDNN_HEAD", 1)
+    monkeypatch.setattr(kernels, "ONEDNN_SCORES", 150)
     with torch.profiler.profile() as profile:
         assert_same(model(table), plain, 1e-5)
-    assert "mkldnn::_linear_pointwise" in {event.key for event in profile.key_averages()}
+    assert {"mkldnn::_linear_pointwise", "aten::exp2_"} <= {e.key for e in profile.key_averages()}
     assert model(table, grad=True).requires_grad
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("offset", [0, -40, 40])
+def test_onednn_attention_with_scores_of_any_size(offset, monkeypatch):
+    """The heads range from flat to far beyond what an exponential can hold in float32."""
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
+    q, k, v = (noise_like(torch.empty(2, 600, 1, 12, 16), seed) for seed in range(3))
+    q, k = q * torch.logspace(-2, 2, 12)[:, None], k + offset
+    with torch.no_grad():
+        z = kernels.fused_attention(q, k, v, kernels.ROW_AXIS)
+    plain = kernels.fused_attention(q, k, v, kernels.ROW_AXIS)
+    exact = kernels.fused_attention(q.double(), k.double(), v.double(), kernels.ROW_AXIS)
+    ours, theirs = ((x - exact).abs().amax(dim=(0, 1, 2, 4)) for x in (z, plain))
+    assert not z.equal(plain)
+    assert (ours <= 3 * theirs + 1e-6).all()
+
+
+def test_weights_that_overflow_only_in_their_sum(monkeypatch):
+    monkeypatch.setattr(kernels, "prefers_onednn", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(kernels, "LEAST_ONEDNN_HEAD", 1)
+    k = torch.tensor([87.0, -87.0]).repeat(50).view(1, 100, 1, 1, 1)
+    with torch.no_grad():
+        z = kernels.fused_attention(torch.ones_like(k), k, torch.full_like(k, 0.01), 1)
+    assert_same(z, torch.full_like(k, 0.01), 1e-7)
+
+
+def test_a_run_never_overwrites_the_stream_that_it_is_given(model, table, monkeypatch):
+    resid, layout = model.input_to_embed(table)
+    expected, before = model.resume(resid, layout, 0), resid.clone()
+    monkeypatch.setattr(kernels, "CPU_TILE", 300)
+    assert_same(model.resume(resid, layout, 0), expected, 1e-5)
+    assert resid.equal(before)
+
+
+@pytest.mark.parametrize("point", ["hook_resid_pre", "hook_write", "hook_resid_post"])
+def test_tiles_never_overwrite_what_a_sweep_has_recorded(model, table, point, monkeypatch):
+    points = [block.points[point] for stage in model.stages for block in model.blocks_of(stage)]
+    with recording(points) as expected:
+        model(table)
+    monkeypatch.setattr(kernels, "CPU_TILE", 300)
+    with recording(points) as values:
+        model(table)
+    for one in points:
+        assert_same(values[one], expected[one], 1e-5)
 
 
 class Waits(TorchFunctionMode):

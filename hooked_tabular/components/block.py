@@ -38,26 +38,34 @@ class Block(HookedModule):
         return [WHOLE, *crops[1:]] if self.hook_resid_pre.active else crops
 
     def forward(
-        self, x: Resid, layout: Layout, keep: Crop = WHOLE, frozen: Frozen | None = None
+        self,
+        x: Resid,
+        layout: Layout,
+        keep: Crop = WHOLE,
+        frozen: Frozen | None = None,
+        reuse: bool = False,
     ) -> Resid:
+        """With `reuse`, nothing else holds `x`, so it may be overwritten."""
         frozen = frozen or {}
+        reuse = reuse and not (self.hook_resid_pre.active or self.hook_write.active)
         _, *crops = self.crops(keep, frozen)
         x = start = self.hook_resid_pre(x, layout)
         if self.hook_write in frozen:
             x = crops[-1](start) + crops[-1](frozen[self.hook_write])
         else:
-            x = self.run_sublayers(x, layout, crops, frozen)
+            x = self.run_sublayers(x, layout, crops, frozen, reuse)
             if self.hook_write.active:
                 write = x - start
                 edited = self.hook_write(write, layout)
                 x = x if edited is write else start + edited
         return self.hook_resid_post(x, layout)
 
-    def run_sublayers(self, x: Resid, layout: Layout, crops: list[Crop], frozen: Frozen) -> Resid:
-        own = False  # whether the stream is one that nothing else has seen
+    def run_sublayers(
+        self, x: Resid, layout: Layout, crops: list[Crop], frozen: Frozen, reuse: bool
+    ) -> Resid:
         for sublayer, crop in zip(self.sublayers.values(), crops, strict=True):
-            x = sublayer(x, layout, crop, frozen, reuse=own)
-            own = not sublayer.hook_resid.active
+            x = sublayer(x, layout, crop, frozen, reuse=reuse)
+            reuse = not sublayer.hook_resid.active
         return x
 
 
@@ -71,12 +79,14 @@ class ColumnBlock(Block):
     def crops(self, keep: Crop, frozen: Frozen) -> list[Crop]:
         return [WHOLE, WHOLE]
 
-    def run_sublayers(self, x: Resid, layout: Layout, crops: list[Crop], frozen: Frozen) -> Resid:
+    def run_sublayers(
+        self, x: Resid, layout: Layout, crops: list[Crop], frozen: Frozen, reuse: bool
+    ) -> Resid:
         gather, inducing_mlp, read, mlp = self.sublayers.values()
         points = repeat(
             self.inducing, "point d -> batch point token d", batch=len(x), token=x.shape[2]
         )
         points = gather(points, layout, WHOLE, frozen, x[:, : layout.n_keys])
         points = inducing_mlp(points, layout, WHOLE, frozen)
-        x = read(x, layout, WHOLE, frozen, points)
+        x = read(x, layout, WHOLE, frozen, points, reuse=reuse and not gather.hooked)
         return mlp(x, layout, WHOLE, frozen, reuse=not read.hook_resid.active)

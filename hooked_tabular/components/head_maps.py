@@ -1,13 +1,15 @@
 """Maps that some models apply to each head's queries or keys before their product."""
 
 import math
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from hooked_tabular.components.kernels import Heads
+from hooked_tabular.components.kernels import Heads, linear, rms_norm
 from hooked_tabular.components.mlp import two_layers
 
 
@@ -40,7 +42,7 @@ class Rotary(HeadMap):
     def _rotate(self, x: Heads, cos: Tensor, sin: Tensor) -> Heads:
         pairs = x.unflatten(-1, (-1, 2) if self.partner_axis == -1 else (2, -1))
         partners = pairs.flip(self.partner_axis).flatten(-2)
-        return (x * cos[: x.shape[2]]).addcmul(partners, sin[: x.shape[2]])
+        return (x * cos[: x.shape[2]]).addcmul_(partners, sin[: x.shape[2]])
 
 
 class HeadNorm(HeadMap):
@@ -48,10 +50,10 @@ class HeadNorm(HeadMap):
 
     def __init__(self, d_head: int, eps: float) -> None:
         super().__init__()
-        self.q, self.k = nn.RMSNorm(d_head, eps), nn.RMSNorm(d_head, eps)
+        self.q, self.k, self.eps = nn.RMSNorm(d_head), nn.RMSNorm(d_head), eps
 
     def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
-        return self.q(q), self.k(k)
+        return rms_norm(q, self.q.weight, self.eps), rms_norm(k, self.k.weight, self.eps)
 
 
 class DimensionScale(HeadMap):
@@ -75,4 +77,7 @@ class LengthScale(HeadMap):
 
     def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
         base = self.base_mlp(q.new_full((1,), math.log(k.shape[1]))).view(q.shape[-2:])
-        return q * (2 * base * (2 * self.query_mlp(q)).sigmoid()), k  # 1 + tanh, but faster
+        first, _, last = cast(Sequence[nn.Linear], self.query_mlp)
+        hidden = linear(q, first.weight.T, first.bias, gelu=True)
+        gate = linear(hidden, 2 * last.weight.T, 2 * last.bias).sigmoid_()  # (1 + tanh) / 2
+        return (q * gate).mul_(2 * base), k

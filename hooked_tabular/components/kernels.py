@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import ceil
+from math import ceil, e, log2
 
 import torch
 import torch.nn.functional as F
@@ -14,13 +14,19 @@ from hooked_tabular.layout import Resid
 
 ROW_AXIS, TOKEN_AXIS = 1, 2
 Heads = Float[Tensor, "batch row token head d_head"]
+ByHead = Float[Tensor, "batch head position d_head"]
 
 # Elements of the stream in one tile. On a CPU its widest activation should stay in cache; on an
 # accelerator tiles only bound memory.
 CPU_TILE = 2**19
 ACCELERATOR_TILE = 2**26
-LEAST_ONEDNN_PRODUCT = 2**24
+LEAST_ONEDNN_PRODUCT = 2**23
 """Multiplications, below which oneDNN's set-up costs more than it gains."""
+LEAST_ONEDNN_HEAD = 2**22
+"""The same, for the product of one head's queries and keys."""
+ONEDNN_SCORES = 2**21
+"""Attention scores that are held at once."""
+LOG2_E = log2(e)
 
 
 def tile_elements(device: torch.device) -> int:
@@ -37,22 +43,43 @@ def prefers_onednn() -> bool:
     )
 
 
+def _plain_cpu(x: Tensor) -> bool:
+    """Gradients, other devices and other precisions always take torch's own operators."""
+    return x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled()
+
+
+def _suits_onednn(x: Tensor) -> bool:
+    return prefers_onednn() and _plain_cpu(x)
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
+    """The weight must be contiguous, or the transpose of such a matrix."""
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight.T, bias, then, [], "none")
+
+
 def linear(
     x: Float[Tensor, "*position d_in"],
     weight: Float[Tensor, "d_in d_out"],
     bias: Float[Tensor, " d_out"] | None = None,
+    gelu: bool = False,
 ) -> Float[Tensor, "*position d_out"]:
     # One matrix product: on a strided tile, torch would make one small product per row.
-    rows = x.flatten(end_dim=-2)
-    if (
-        prefers_onednn()
-        and (x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled())
-        and len(rows) * weight.numel() >= LEAST_ONEDNN_PRODUCT
-    ):
-        out = torch.ops.mkldnn._linear_pointwise(rows, weight.T.contiguous(), bias, "none", [], "")
+    rows = x.reshape(-1, x.shape[-1])
+    if len(rows) * weight.numel() >= LEAST_ONEDNN_PRODUCT and _suits_onednn(x):
+        dense = weight if weight.T.is_contiguous() else weight.contiguous()
+        out = _onednn(rows, dense, bias, "gelu" if gelu else "none")
     else:
         out = F.linear(rows, weight.T, bias)
-    return out.unflatten(0, x.shape[:-1])
+        out = F.gelu(out) if gelu else out
+    return out.view(*x.shape[:-1], weight.shape[1])
+
+
+def rms_norm(x: Tensor, weight: Float[Tensor, " width"] | None, eps: float) -> Tensor:
+    """On a CPU, torch's own makes three copies of its input, and this makes one."""
+    if not _plain_cpu(x) or weight is None:
+        return F.rms_norm(x, x.shape[-1:], weight, eps)
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return (x * (length.square() / x.shape[-1] + eps).rsqrt()).mul_(weight)
 
 
 def fused_attention(q: Heads, k: Heads, v: Heads, axis: int, scale: float = 1.0) -> Heads:
@@ -63,13 +90,39 @@ def fused_attention(q: Heads, k: Heads, v: Heads, axis: int, scale: float = 1.0)
         # Heads that share their keys are one long run of queries, which the kernel likes better.
         queries = q.transpose(1, 2).flatten(2, 3)
         keys, values = (x[..., 0, :].transpose(1, 2) for x in (k, v))
-        z = F.scaled_dot_product_attention(queries, keys, values, scale=scale)
+        z = _attend(queries, keys, values, scale)
         return z.unflatten(2, (-1, q.shape[3])).transpose(1, 2)[..., :width]
     # The other axis joins the heads or the batch, whichever needs no copy.
     merge = 2 if axis == ROW_AXIS else 0
-    q4, k4, v4 = (x.flatten(merge, merge + 1).transpose(1, 2) for x in (q, k, v))
-    z = F.scaled_dot_product_attention(q4, k4, v4, scale=scale)
+    queries, keys, values = (x.flatten(merge, merge + 1).transpose(1, 2) for x in (q, k, v))
+    z = _attend(queries, keys, values, scale)
     return z.transpose(1, 2).unflatten(merge, q.shape[merge : merge + 2])[..., :width]
+
+
+def _attend(q: ByHead, k: ByHead, v: ByHead, scale: float) -> ByHead:
+    """Through oneDNN, this is two matrix products for each head.
+
+    A softmax ignores a shift of its scores. Centring the keys makes each query's mean score 0, so
+    its largest weight cannot underflow, which saves the usual passes for the maximum. A head whose
+    weights overflow is done again by the plain operator.
+    """
+    if q.shape[2] * k.shape[2] * q.shape[3] < LEAST_ONEDNN_HEAD or not _suits_onednn(q):
+        return F.scaled_dot_product_attention(q, k, v, scale=scale)
+    centred = (k - k.mean(dim=2, keepdim=True)).mul_(scale * LOG2_E)
+    heads = (x.flatten(0, 1) for x in (q, centred.mT.contiguous(), v.contiguous()))
+    n_runs, parts, totals = ceil(q.shape[2] * k.shape[2] / ONEDNN_SCORES), [], []
+    for queries, keys, values in zip(*heads, strict=True):
+        for run in queries.chunk(n_runs):
+            weights = _onednn(run, keys).exp2_()
+            totals.append(weights.sum(dim=1))
+            parts.append(_onednn(weights, values))
+            del weights  # so that the next ones take their place in the processor's cache
+    z, total = torch.cat(parts).view(q.shape), torch.cat(totals).view(*q.shape[:3], 1)
+    bad = ~(z.div_(total).sum(dim=(2, 3)) + total.sum(dim=(2, 3))).isfinite()
+    if bad.any():
+        q, k, v = (x[bad][None] for x in (q, k, v))
+        z[bad] = F.scaled_dot_product_attention(q, k, v, scale=scale)[0]
+    return z
 
 
 def join(parts: Sequence[Tensor], axis: int = ROW_AXIS) -> Tensor:

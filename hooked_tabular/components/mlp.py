@@ -30,8 +30,10 @@ class MLP(Sublayer):
         if self.gated:
             pre = self.hook_pre(linear(x, self.W_gate, self.b_gate), layout)
             post = F.silu(pre) * self.hook_pre_linear(linear(x, self.W_in, self.b_in), layout)
-        else:
+        elif self.hook_pre.active:
             post = F.gelu(self.hook_pre(linear(x, self.W_in, self.b_in), layout))
+        else:
+            post = linear(x, self.W_in, self.b_in, gelu=True)
         return linear(self.hook_post(post, layout), self.W_out, self.b_out)
 
 

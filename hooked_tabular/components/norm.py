@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from hooked_tabular.components.kernels import rms_norm
 from hooked_tabular.hooks import HookedModule, HookPoint
 from hooked_tabular.layout import Layout, Resid
 
@@ -42,7 +43,7 @@ class Norm(HookedModule):
     def fused(self, x: Resid) -> Resid:
         """The same function in one kernel, without the hook point."""
         if self.style.kind == "rms":
-            return F.rms_norm(x, x.shape[-1:], self.weight, self.style.eps)
+            return rms_norm(x, self.weight, self.style.eps)
         return F.layer_norm(x, x.shape[-1:], self.weight, self.bias, self.style.eps)
 
 
