@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from hooked_tabular.data.inputs import Inputs
     from hooked_tabular.data.table import Table
     from hooked_tabular.hooks import HookPoint
+    from hooked_tabular.inspection import inspect
     from hooked_tabular.layout import Layout
     from hooked_tabular.model import HookedTabularTransformer
-    from hooked_tabular.upstream.estimators import attach
+    from hooked_tabular.upstream.estimators import attach, estimator_for
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "Layout",
     "Table",
     "attach",
+    "estimator_for",
+    "inspect",
 ]
 
 # Imported on first use, so that the command line starts without torch.
@@ -32,6 +35,8 @@ _HOMES = {
     "Layout": "layout",
     "Table": "data.table",
     "attach": "upstream.estimators",
+    "estimator_for": "upstream.estimators",
+    "inspect": "inspection",
 }
 _MODULES = (
     "ablations",

@@ -37,7 +37,8 @@ def attended_rows(
     """The weight that each test row gives each context row, at one token (the label's by default).
 
     Dimensions: layer, head, row, context_row. Both kinds of row carry the table's ids, and context
-    rows also their `label`. What the weights lack of 1 went to thinking rows.
+    rows also their `label`, and test rows any `test_label`. What the weights lack of 1 went to
+    thinking rows.
     """
     inputs = model.encode(table)
     query = _Query(model, inputs, "blocks", SampleAttention, layers, "test", token)
@@ -45,6 +46,7 @@ def attended_rows(
     memory.require(8 * n_weights, torch.device("cpu"), "These weights", "Choose fewer layers.")
     context = query.layout.context_rows
     result = query.run(
+        "attended_rows",
         lambda pattern: pattern[..., context],
         row=inputs.test_ids,
         context_row=inputs.ids[: inputs.n_context],
@@ -96,6 +98,7 @@ def label_vote(
     if model.cfg.task == "regression":
         values = torch.from_numpy(inputs.original_labels(y)).to(y.device, torch.float64)
         result = query.run(
+            "label_vote",
             lambda p: on_context(p).double() @ (values - values.mean()) + values.mean(),
             row=inputs.test_ids,
         )
@@ -103,6 +106,7 @@ def label_vote(
         classes = inputs.classes[0]
         members = (y[:, None] == classes).float()
         result = query.run(
+            "label_vote",
             lambda p: on_context(p) @ members,
             row=inputs.test_ids,
             label=inputs.original_labels(classes),
@@ -122,10 +126,12 @@ def column_attention(
     stage = [s for s in model.stages if _sublayers(model, s, FeatureAttention, None)][-1]
     tokens: Tokens = "label" if model.layouts(inputs)[stage].has_label else "cls"
     query = _Query(model, inputs, stage, FeatureAttention, layers, "test", tokens)
-    result = query.run(
-        lambda pattern: pattern, row=inputs.test_ids, token=query.layout.token_labels
+    return query.run(
+        "column_attention",
+        lambda pattern: pattern,
+        row=inputs.test_ids,
+        token=query.layout.token_labels,
     )
-    return result.assign_attrs(stage=stage)
 
 
 def entropy(
@@ -142,7 +148,9 @@ def entropy(
     """
     kinds = (FeatureAttention, SampleAttention)
     query = _Query(model, model.encode(table), stage, kinds, layers, rows, tokens)
-    result = query.run(lambda pattern: torch.special.entr(pattern).sum(dim=-1).mean(dim=-1))
+    result = query.run(
+        "entropy", lambda pattern: torch.special.entr(pattern).sum(dim=-1).mean(dim=-1)
+    )
     n_keys = {
         name: s.hook_pattern.shape(query.layout)[-1] for (_, name), s in query.sublayers.items()
     }
@@ -182,7 +190,9 @@ class _Query:
         self.layout = self.model.layouts(self.inputs)[self.stage]
 
     @torch.no_grad()
-    def run(self, summarise: Callable[[Pattern], Tensor], **coords: Iterable) -> xr.DataArray:
+    def run(
+        self, name: str, summarise: Callable[[Pattern], Tensor], **coords: Iterable
+    ) -> xr.DataArray:
         """Each sublayer's summary, averaged over the token positions. `coords` are its own axes."""
         rows = self.layout.row_indices(self.rows).to(self.model.device)
         tokens = self.layout.token_indices(self.tokens).tolist()
@@ -202,7 +212,10 @@ class _Query:
         layers, names = (list(dict.fromkeys(part)) for part in zip(*self.sublayers, strict=True))
         values = torch.stack(summaries).unflatten(0, (len(layers), len(names))).numpy()
         labels = {"layer": layers, "sublayer": names, "head": range(values.shape[2]), **coords}
-        return xr.DataArray(values, labels, list(labels))
+        result = xr.DataArray(values, labels, list(labels), name, {"stage": self.stage})
+        if "row" in coords and (y_test := self.inputs.y_test) is not None:
+            result.coords["test_label"] = "row", self.inputs.original_labels(y_test[0])
+        return result
 
 
 def _sources(sublayer: Attention) -> list[HookPoint]:

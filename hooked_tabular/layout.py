@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hooked_tabular.errors import InputError, check_choice, nearest
+from hooked_tabular.errors import InputError, check_choice, nearest, some
 
 Resid = Float[Tensor, "batch row token d_model"]
 Indices = int | slice | Sequence[int] | np.ndarray | Tensor
@@ -52,13 +52,13 @@ class Layout:
     """Every column of the user's table, dropped ones included."""
     token_columns: tuple[tuple[Hashable, ...], ...]
     """The columns that each feature token was embedded from."""
-    row_ids: np.ndarray = field(repr=False)
+    row_ids: np.ndarray
     """The table's own id of each context row, then of each test row."""
     n_classes: tuple[int, ...] | None = None
     """The number of context classes in each table of the batch; None for regression."""
-    classes: np.ndarray | None = field(default=None, repr=False)
+    classes: np.ndarray | None = None
     """The table's own label for each logit, where the inputs record it."""
-    context_classes: Int[Tensor, "batch context_row"] | None = field(default=None, repr=False)
+    context_classes: Int[Tensor, "batch context_row"] | None = None
     """The logit that each context row's label belongs to; None for regression."""
     member: int | None = None
     """Inside an attached estimator, the number of the ensemble member that is running."""
@@ -69,6 +69,20 @@ class Layout:
     n_inducing: int = 0
     n_cls: int = 0
     has_label: bool = True
+
+    def __repr__(self) -> str:
+        member = "" if self.member is None else f", ensemble member {self.member}"
+        rows = (f"{role} {span.start}:{span.stop}" for role, span in self.row_roles.items())
+        lines = [
+            f"Layout of {self.stage}, batch of {self.n_batch}{member}",
+            f"  {self.n_rows} rows: {', '.join(rows)}",
+            f"  {self.n_tokens} tokens: {some(self.token_labels, 12)}",
+        ]
+        if self.classes is not None:
+            lines.append(f"  logits: {some(self.classes, 12)}")
+        if self.dropped_columns:
+            lines.append(f"  dropped columns: {some(self.dropped_columns)}")
+        return "\n".join(lines)
 
     @property
     def n_keys(self) -> int:

@@ -20,7 +20,8 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.devices import Device, choose_device
 from hooked_tabular.errors import HookError, InputError
-from hooked_tabular.hooks import Direction, HookFunction, HookHandle, HookPoint, attached
+from hooked_tabular.hook_dict import HookDict
+from hooked_tabular.hooks import Direction, HookFunction, HookHandle, attached
 from hooked_tabular.layout import Rows, Tokens
 from hooked_tabular.loading import load, saved
 from hooked_tabular.network import Network
@@ -78,15 +79,25 @@ class HookedTabularTransformer(Network):
 
     def __repr__(self) -> str:
         cfg, millions = self.cfg, sum(weight.numel() for weight in self.parameters()) / 1e6
-        return (
-            f"HookedTabularTransformer({cfg.family}, {cfg.task}, {cfg.n_layers} layers of "
-            f"{' > '.join(self.blocks[0].sublayers)}, d_model {cfg.d_model}, {cfg.n_heads} heads, "
-            f"{millions:,.1f}M parameters, {len(self.points)} hook points)"
-        )
+        lines = [
+            f"HookedTabularTransformer: {cfg.family}, {cfg.task}, {millions:,.1f}M parameters in "
+            f"{str(self.dtype).removeprefix('torch.')} on {self.device}"
+        ]
+        for stage in self.stages:
+            blocks = self.blocks_of(stage)
+            heads = max(getattr(s, "n_heads", 0) for s in blocks[0].sublayers.values())
+            lines.append(
+                f"  {stage}: {len(blocks)} × ({', '.join(blocks[0].sublayers)}), "
+                f"d_model {blocks[0].hook_write.sizes['d_model']}, {heads} heads"
+            )
+        n_hooks = sum(len(p.fwd_hooks) + len(p.bwd_hooks) for p in self.points.values())
+        in_use = f"{n_hooks} hook{'s' * (n_hooks != 1)} attached"
+        return "\n".join([*lines, f"  {len(self.points)} hook points, {in_use}"])
 
     @property
-    def hook_dict(self) -> dict[str, HookPoint]:
-        return dict(self.points)
+    def hook_dict(self) -> HookDict:
+        """Every hook point by name. It prints as a table, and has `to_frame()`."""
+        return HookDict(self.points)
 
     def add_hook(
         self,

@@ -66,7 +66,10 @@ class Network(HookedModule):
         if isinstance(table, Table):
             table = encode(table, self.cfg, self.family.recipe(self.cfg), like)
         elif not isinstance(table, Inputs):
-            raise InputError(f"Expected a Table or Inputs, not a {type(table).__name__}.")
+            raise InputError(
+                f"Expected a Table or Inputs, not a {type(table).__name__}. A model is not fitted: "
+                "pass its training rows each time, as Table(X_train, y_train, X_test)."
+            )
         elif table.encoding is not None:
             table.encoding.check_for(self.cfg)
         return table if table.x.device == self.device else table.to(self.device)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CLEARLY, assert_same, gap
+from helpers import CLEARLY, assert_same, bundled, gap, table_for
 from scipy.stats import spearmanr
 from standins import FAMILIES_AND_TASKS
 from tabicl import TabICLClassifier, TabICLRegressor
 from tabpfn import TabPFNClassifier, TabPFNRegressor
 
-from hooked_tabular import attach, attention, effects, interventions
+from hooked_tabular import attach, attention, effects, estimator_for, interventions
 from hooked_tabular.errors import InputError
 from hooked_tabular.upstream.estimators import adapter
 from hooked_tabular.upstream.tabicl import V1_SWITCHES
@@ -198,3 +198,23 @@ def test_other_estimators_and_versions_are_refused_by_name(fit, monkeypatch):
     ]:
         with pytest.raises(InputError, match=message), attach(estimator):
             pass
+
+
+@pytest.mark.parametrize("name", ["mini-classifier", "mini-regressor"])
+def test_a_bundled_model_runs_in_its_estimator(name):
+    model = bundled(name)
+    table = table_for(model.cfg.task, n_context=60)
+    estimator = estimator_for(name, n_estimators=2, device="cpu", inference_precision=torch.float32)
+    estimator.fit(table.X_context, table.y_context)
+    predict = getattr(estimator, "predict_proba", estimator.predict)
+    untouched = predict(table.X_test)
+    with attach(estimator) as attached:
+        assert attached.weights_hash() == model.weights_hash()
+        assert_same(predict(table.X_test), untouched)
+
+
+def test_names_without_an_estimator_are_refused():
+    with pytest.raises(InputError, match="does not run in any of TabPFNClassifier"):
+        estimator_for("mitra-classifier")
+    with pytest.raises(InputError, match="Nearest: .*mini-classifier"):
+        estimator_for("mini-clasifier")

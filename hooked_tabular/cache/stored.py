@@ -11,7 +11,7 @@ from torch import Tensor
 from hooked_tabular import memory, names
 from hooked_tabular.cache import decomposition
 from hooked_tabular.cache.view import View
-from hooked_tabular.errors import HookNameError, InputError, nearest
+from hooked_tabular.errors import HookNameError, InputError, nearest, some
 from hooked_tabular.hooks import HookHandle, HookPoint
 from hooked_tabular.layout import Layout
 from hooked_tabular.network import Network
@@ -85,7 +85,13 @@ class ActivationCache(Mapping[str, Tensor]):
         return len(self._points) * (1 + self._has_gradients)
 
     def __repr__(self) -> str:
-        return f"ActivationCache({len(self)} names, {self.nbytes / 1e6:,.1f} MB held)"
+        view = self._view
+        cuts = {"rows": view.rows, "tokens": view.tokens}
+        kept = "".join(f", {axis}={cut!r}" for axis, cut in cuts.items() if cut is not None)
+        return (
+            f"ActivationCache of {len(self)} names, {self.nbytes / 1e6:,.1f} MB held{kept}\n"
+            f"  such as {some(list(self)[:: max(1, len(self) // 2)][:3])}\n{self.layout}"
+        )
 
     def accumulated_resid(
         self,

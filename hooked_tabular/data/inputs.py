@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from hooked_tabular.data.meaning import Meaning
-from hooked_tabular.errors import InputError
+from hooked_tabular.errors import InputError, some
 
 Labels = Float[Tensor, "batch row"]
 
@@ -28,8 +28,8 @@ class Inputs:
     y_test: Labels | None = None
     categorical: Sequence[int] = ()
     """The columns of `x` that hold category codes."""
-    encoding: Meaning | None = field(default=None, repr=False)
-    row_ids: np.ndarray | None = field(default=None, repr=False)
+    encoding: Meaning | None = None
+    row_ids: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for name in ("x", "y_context", "y_test"):
@@ -77,6 +77,29 @@ class Inputs:
     @property
     def test_ids(self) -> np.ndarray:
         return self.ids[self.n_context :]
+
+    def test_places(self, ids: Iterable[Hashable]) -> list[int]:
+        """Where the test rows with these ids are, among the test rows."""
+        known = self.test_ids.tolist()
+        for row in (ids := list(ids)):
+            if known.count(row) != 1:
+                raise InputError(
+                    f"The id {row!r} must name one test row, and names {known.count(row)}. "
+                    f"They are {some(known)}."
+                )
+        return [known.index(row) for row in ids]
+
+    def with_test_rows(self, places: Sequence[int]) -> Inputs:
+        """The same context, with only the test rows at these places."""
+        rows = [*range(self.n_context), *(self.n_context + place for place in places)]
+        y_test = None if self.y_test is None else self.y_test[:, list(places)]
+        return replace(self, x=self.x[:, rows], y_test=y_test, row_ids=self.ids[rows])
+
+    def __repr__(self) -> str:
+        return (
+            f"Inputs(x {list(self.x.shape)}: {self.n_context} context and {self.n_test} test rows "
+            f"{'without' if self.y_test is None else 'with'} labels, columns {some(self.columns)})"
+        )
 
     def single(self) -> Inputs:
         """These inputs, for an analysis that takes one table."""

@@ -174,10 +174,14 @@ class Table:
         exact_column(name, self.columns)
 
     def __repr__(self) -> str:
+        y = self.y_context
+        target = "target" if y.name is None else f"target {y.name!r}"
+        head = pd.concat([self.X_context[:3], y[:3].rename(y.name or "target")], axis=1)
         return (
-            f"Table({len(self.X_context)} context rows, {len(self.X_test)} test rows, "
-            f"{len(self.columns)} columns, target {self.y_context.name!r}"
-            + (f"; {self.source})" if self.source else ")")
+            f"Table of {len(y)} context rows, {len(self.X_test)} test rows and "
+            f"{len(self.columns)} columns; {target} with {y.nunique()} values\n"
+            + (f"from {self.source}\n" if self.source else "")
+            + head.to_string(max_cols=6, max_colwidth=24)
         )
 
 

@@ -7,7 +7,7 @@ from hooked_tabular.families.limix import LimiX
 from hooked_tabular.families.mitra import Mitra
 from hooked_tabular.families.tabfm import TabFM
 from hooked_tabular.families.tabicl import TabICL
-from hooked_tabular.families.tabpfn_v2 import TabPFNv2
+from hooked_tabular.families.tabpfn_v2 import TabPFNv2, TabPFNv2Config
 from hooked_tabular.families.tabpfn_v2_5 import TabPFNv25
 from hooked_tabular.families.tabpfn_v3 import TabPFNv3
 
@@ -21,3 +21,5 @@ _ALL: tuple[Family[Any], ...] = (
     TabFM(),
 )
 FAMILIES = {family.config_class.family: family for family in _ALL}
+BundledConfig = TabPFNv2Config
+"""The architecture of the models that ship in the package."""

@@ -78,6 +78,15 @@ def check_names(keys: Sequence[Key], stored: Iterable[str]) -> None:
         )
 
 
+def revert(keys: Sequence[Key], ours: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Our tensors as the publisher stores them. Each key must have at most one target."""
+    stored = {}
+    for key in (key for key in keys if key.targets):
+        [name], sides = key.targets, (key.axes or "... -> ...").split("->")
+        stored[key.source] = rearrange(ours[name], "->".join(sides[::-1])).contiguous()
+    return stored
+
+
 def convert(
     keys: Sequence[Key], tensors: Mapping[str, Tensor], ours: Mapping[str, Tensor]
 ) -> Iterator[tuple[str, Tensor]]:

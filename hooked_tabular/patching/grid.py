@@ -86,12 +86,15 @@ class Grid:
         coords, order = dict(self.coords), list(self.by)
         if recovery:
             changes = changes / self.pair.gap(base_score)
-        attrs = {}
+        attrs: dict[str, Any] = {"long_name": "share of the gap" if recovery else "change in score"}
         if self.pair.reduce is None:
             order.append("test_row" if "row" in order else "row")
             coords[order[-1]] = self.pair.clean.test_ids
         else:
-            attrs = {"base_score": base_score.item(), "source_score": self.pair.source_score.item()}
+            attrs |= {
+                "base_score": base_score.item(),
+                "source_score": self.pair.source_score.item(),
+            }
         values = changes.cpu().numpy().reshape([len(labels) for labels in coords.values()])
         return xr.DataArray(values, coords, list(coords), name, attrs).transpose(*order)
 

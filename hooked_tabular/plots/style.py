@@ -1,10 +1,66 @@
 """What all figures share."""
 
+import io
+from collections.abc import Iterable
+from math import ceil
+
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
 GREY, LIGHT_GREY = "#6b7680", "#c9d0d6"
+LONGEST_LABEL = 60
+
+
+class Picture(Figure):
+    """A figure that a notebook shows even if pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def grid(
+    n_panels: int,
+    panel: tuple[float, float] = (3.3, 3.1),
+    margin: float = 2,
+    share_x: bool = False,
+    share_y: bool = False,
+) -> tuple[Figure, list[Axes]]:
+    """Up to three panels to a row. Sizes are in inches, and the margin is for a legend."""
+    n_columns = 2 if n_panels == 4 else min(n_panels, 3)
+    n_rows = ceil(n_panels / n_columns)
+    size = (panel[0] * n_columns + margin, panel[1] * n_rows)
+    figure = Picture(figsize=size, layout="constrained")
+    axes = figure.subplots(n_rows, n_columns, sharex=share_x, sharey=share_y, squeeze=False).ravel()
+    for i, unused in enumerate(axes[n_panels:], start=n_panels):
+        axes[i - n_columns].tick_params(labelbottom=True)
+        unused.remove()
+    return figure, list(axes[:n_panels])
+
+
+def shortened(label: object) -> str:
+    """Without its middle if it is long, as names often differ only at their ends."""
+    text, half = " ".join(str(label).split()), LONGEST_LABEL // 2
+    return text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
+
+
+def legend(figure: Figure, handles: Iterable[Artist], labels: list[str], place: str) -> None:
+    """Outside the axes, at "right upper" or at "upper center". Labels are never mathematics."""
+    n_columns = ceil(len(labels) / 13) if place == "right upper" else min(len(labels), 3)
+    box = figure.legend(
+        list(handles),
+        list(map(shortened, labels)),
+        loc=f"outside {place}",  # type: ignore[call-overload]
+        frameon=False,
+        ncols=n_columns,
+        fontsize=9,
+    )
+    for text in box.get_texts():
+        text.set_parse_math(False)
 
 
 def finish(ax: Axes, title: str) -> None:

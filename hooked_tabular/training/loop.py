@@ -15,7 +15,7 @@ from hooked_tabular.config import ModelConfig, Task
 from hooked_tabular.data import prior
 from hooked_tabular.devices import Device, choose_device
 from hooked_tabular.errors import InputError
-from hooked_tabular.families.tabpfn_v2 import TabPFNv2Config
+from hooked_tabular.families import BundledConfig
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.storage import replacing
 from hooked_tabular.training import batches
@@ -32,7 +32,7 @@ def mini_config(task: Task, n_layers: int = 6, d_model: int = 64, n_heads: int =
     """The bundled models' architecture, at their size by default."""
     if d_model % n_heads:
         raise InputError(f"The width, {d_model}, must be a multiple of the {n_heads} heads.")
-    return TabPFNv2Config(
+    return BundledConfig(
         task=task,
         n_layers=n_layers,
         d_model=d_model,

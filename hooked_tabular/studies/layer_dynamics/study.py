@@ -91,7 +91,10 @@ def run(
         for name, axis in AXES.items()
     }
     mean = similarity.mean("table")
-    figures["similarity"] = plots.heatmaps({"cosine": mean["cosine"], "CKA": mean["cka"]})
+    figures["similarity"] = plots.heatmaps(
+        {"cosine": mean["cosine"], "CKA": mean["cka"]},
+        limits=(min(0, mean["cosine"].min().item()), 1),
+    )
     page = folder.write_report(
         "layer_dynamics.html",
         cfg=subject.cfg,

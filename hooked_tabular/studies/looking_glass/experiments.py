@@ -11,7 +11,7 @@ import torch
 import xarray as xr
 from sklearn.metrics import r2_score
 
-from hooked_tabular import activations, interventions, lens, probes
+from hooked_tabular import activations, interventions, lens, plots, probes
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
@@ -22,16 +22,7 @@ N_FITS, N_GROUPS = 20, 10
 PROBE_DEPTH_AT = 8 / 12
 """How far up the model the paper compares probes of different depths."""
 
-SERIES = {
-    "score": "probe",
-    "untrained": "untrained network",
-    "shuffled": "shuffled targets",
-    "inputs": "inputs alone",
-    "answer": "answer alone",
-    "both": "inputs and answer",
-    "train": "probe, on its training rows",
-    "mse": "mse",
-}
+SERIES = plots.PROBE_SERIES | {"mse": "mse"}
 SEPARATE, SEPARATE_SHARE = "separate fits: α", "separate fits: α / √(α² + β²)"
 SWITCH, SWITCH_GROUPED = "one fit: held-out rows", "one fit: held-out groups"
 LINEAR, PRODUCT = "z = αx + βy", "z = a·b + c"

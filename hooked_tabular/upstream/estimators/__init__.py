@@ -2,5 +2,6 @@
 
 from hooked_tabular.upstream.estimators.attached import AttachedModel
 from hooked_tabular.upstream.estimators.attaching import attach
+from hooked_tabular.upstream.estimators.making import estimator_for
 
-__all__ = ["AttachedModel", "attach"]
+__all__ = ["AttachedModel", "attach", "estimator_for"]

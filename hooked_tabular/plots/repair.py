@@ -1,4 +1,4 @@
-"""Figures of causal effects."""
+"""Figures of causal effects over many tables."""
 
 from collections.abc import Mapping
 from math import ceil
@@ -11,7 +11,7 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
 
-from hooked_tabular.plots.style import GREY, LIGHT_GREY, PALETTE, finish
+from hooked_tabular.plots.style import GREY, LIGHT_GREY, PALETTE, Picture, finish, grid, legend
 
 LINEAR_UP_TO = 2.5
 
@@ -21,8 +21,8 @@ def effects_scatter(panels: Mapping[str, pd.DataFrame], threshold: float | None 
 
     A frame has the columns `layer`, `te` and `de`, and may have `te_error` and `de_error`.
     """
-    figure = Figure(figsize=(4.8 * len(panels) + 0.9, 5), layout="compressed")
-    axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+    side = 4.6 if len(panels) < 3 else 3.8
+    figure, axes = grid(len(panels), (side, side + 0.2), 0.9, share_x=True, share_y=True)
     everything = pd.concat(panels.values())
     values = np.append(everything[["te", "de"]], [-0.15, 0.15])
     limits = (1.15 * values.min() - 0.05, 1.15 * values.max())
@@ -47,11 +47,11 @@ def effects_scatter(panels: Mapping[str, pd.DataFrame], threshold: float | None 
             linewidths=0.4,
             zorder=3,
         )
-        corner = {"xycoords": "axes fraction", "color": GREY}
-        ax.annotate("repair: TE < DE", (0.97, 0.03), ha="right", **corner)
+        ax.text(0.97, 0.03, "repair: TE < DE", ha="right", color=GREY, transform=ax.transAxes)
         ax.set(xlim=limits, ylim=limits, xlabel=f"direct effect (DE){note}", box_aspect=1)
         finish(ax, title)
-    axes[0].set_ylabel(f"total effect (TE){note}")
+        if ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            ax.set_ylabel(f"total effect (TE){note}")
     bar = figure.colorbar(dots, ax=axes, label="layer", shrink=0.8, ticks=MaxNLocator(integer=True))
     bar.minorticks_off()
     return figure
@@ -59,17 +59,17 @@ def effects_scatter(panels: Mapping[str, pd.DataFrame], threshold: float | None 
 
 def shares(series: Mapping[str, pd.DataFrame]) -> Figure:
     """Grouped bars. A frame has one row per group, and the columns `share`, `low` and `high`."""
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    figure = Picture(figsize=(9, 3.4), layout="constrained")
     ax = figure.subplots()
     width = 0.8 / len(series)
-    for i, (label, frame) in enumerate(series.items()):
+    for i, frame in enumerate(series.values()):
         x = np.arange(len(frame)) + (i - (len(series) - 1) / 2) * width
-        ax.bar(x, frame["share"], width * 0.92, label=label, color=PALETTE[i % len(PALETTE)])
+        ax.bar(x, frame["share"], width * 0.92, color=PALETTE[i % len(PALETTE)])
         ax.vlines(x, frame["low"], frame["high"], color="#222222", linewidth=1)
     ax.set_xticks(range(len(frame)), [str(name).replace(" ", "\n", 1) for name in frame.index])
     ax.set_ylabel("share of points")
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    figure.legend(frameon=False, loc="outside upper center", ncols=len(series))
+    legend(figure, (bars[0] for bars in ax.containers), list(series), "upper center")
     ax.spines[["top", "right"]].set_visible(False)
     return figure
 
@@ -81,7 +81,7 @@ def compensation_fits(points: pd.DataFrame, fits: pd.DataFrame) -> Figure:
     """
     n_columns = min(len(fits), 6)
     n_rows = ceil(len(fits) / n_columns)
-    figure = Figure(figsize=(2.1 * n_columns + 0.5, 2.1 * n_rows + 0.6), layout="constrained")
+    figure = Picture(figsize=(2.1 * n_columns + 0.5, 2.1 * n_rows + 0.6), layout="constrained")
     for i, (unit, fit) in enumerate(fits.iterrows()):
         ax = figure.add_subplot(n_rows, n_columns, i + 1)
         de, ce = (points.loc[points["unit"] == unit, kind] for kind in ("de", "ce"))
