@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,3 +24,11 @@ def full_size(family: str, task: Task) -> Iterator[HookedTabularTransformer]:
     with TemporaryDirectory() as folder:
         path = _standins.FULL_SIZE[family](Path(folder), task)
         yield HookedTabularTransformer.from_pretrained(path, task, "cpu")
+
+
+def shallow(model: HookedTabularTransformer, n_layers: int) -> HookedTabularTransformer:
+    """The same model with only the first of its `blocks`."""
+    copy = HookedTabularTransformer(replace(model.cfg, n_layers=n_layers))
+    weights = model.state_dict()
+    copy.load_state_dict({name: weights[name] for name in copy.state_dict()})
+    return copy

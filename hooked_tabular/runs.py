@@ -7,7 +7,7 @@ from math import prod
 from typing import TypeVar
 
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hooked_tabular.components.kernels import tile_elements
 from hooked_tabular.components.sublayer import Sublayer

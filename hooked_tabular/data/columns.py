@@ -31,7 +31,7 @@ class ColumnCoder:
 
     @classmethod
     def fit(cls, context: pd.Series, categorical: bool, unknown: float) -> ColumnCoder:
-        inferred = infer_dtype(context.dropna())
+        inferred = infer_dtype(context if _is_numeric(context) else context.dropna())
         if not categorical:
             if inferred in NUMBERS:
                 return cls("number")
@@ -61,13 +61,19 @@ class ColumnCoder:
                 column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
             if self.kind != "number":
                 column = pd.to_timedelta(column).dt.total_seconds()
-            values = pd.to_numeric(column).to_numpy(dtype=float, na_value=np.nan)
+            column = column if _is_numeric(column) else pd.to_numeric(column)
+            values = column.to_numpy(dtype=float, na_value=np.nan)
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"The column {column.name!r} holds a {self.kind} in each context row, "
                 f"but not in every row: {error}."
             ) from None
         return np.where(abs(values) > FLOAT32_MAX, np.copysign(np.inf, values), values)
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    """Such columns skip pandas's conversions, which take most of a wide table's time."""
+    return column.dtype.kind in "iuf"
 
 
 def _refuse_stray_words(column: pd.Series) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hooked_tabular.components.attention import Attention, SampleAttention
 from hooked_tabular.components.mlp import MLP
