@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test test-published lint benchmark
+.PHONY: demo test test-published lint docs benchmark
 
 demo: .venv/installed
 	$(BIN)/hooked-tabular self-repair --out out/demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-published: .venv/installed-dev
 	$(BIN)/pytest -m published -rs
@@ -19,8 +19,15 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
+
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/sweep_memory.py
+	$(BIN)/python benchmarks/precision.py
+	$(BIN)/python benchmarks/features.py
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -30,5 +37,5 @@ benchmark: .venv/installed-dev
 .venv/installed-dev: .venv/installed tests/references.txt
 	$(INSTALL) --editable ".[dev]"
 	rm -rf .venv/references
-	$(INSTALL) --no-deps --no-compile --target .venv/references --requirement tests/references.txt
+	$(INSTALL) --no-deps --target .venv/references --requirement tests/references.txt
 	touch $@

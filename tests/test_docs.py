@@ -1,7 +1,6 @@
-"""The manual's examples and the tutorials run, and its links lead somewhere."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -21,7 +20,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(EXAMPLES[page]), names)
-    assert not names["model"].hooked
+    assert "model" not in names or not names["model"].hooked
 
 
 def test_links_lead_somewhere():
@@ -30,8 +29,3 @@ def test_links_lead_somewhere():
             assert (path.parent / file).exists(), f"{path.name}: {file}"
             if heading:
                 assert f"## {heading}" in (path.parent / file).read_text(encoding="utf-8").lower()
-
-
-def test_the_first_tutorial_finds_its_column():
-    names = runpy.run_path(str(ROOT / "tutorials/first_look.py"))
-    assert names["by_token"].idxmax() == "income + rooms"

@@ -130,14 +130,17 @@ def join(parts: Sequence[Tensor], axis: int = ROW_AXIS) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=axis)
 
 
-def tiled(step: Callable[..., Resid], axis: int, *streams: Resid, reuse: bool = False) -> Resid:
+def tiled(
+    step: Callable[..., Resid], axis: int, *streams: Resid, reuse: bool = False, growth: int = 1
+) -> Resid:
     """Apply `step` to one slice of `axis` at a time. It must not mix positions on that axis.
 
-    With `reuse`, the result may be written over the first stream.
+    With `reuse`, the result may be written over the first stream. An embedding's `growth` is the
+    number of elements that it makes of each one.
     """
     largest = max(streams, key=Tensor.numel)
     length = largest.shape[axis]
-    n_tiles = min(length, ceil(largest.numel() / tile_elements(largest.device)))
+    n_tiles = min(length, ceil(growth * largest.numel() / tile_elements(largest.device)))
     if n_tiles == 1:
         return step(*streams)
     size = ceil(length / n_tiles)

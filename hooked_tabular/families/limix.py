@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from hooked_tabular.components.attention import FeatureAttention, SampleAttention, TestReads
 from hooked_tabular.components.block import Block
+from hooked_tabular.components.kernels import ROW_AXIS, tiled
 from hooked_tabular.components.mlp import MLP, two_layers
 from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
@@ -151,9 +152,13 @@ class LimiXEmbed(GridEmbed):
         centred, variance = cells.centre(x, n_context)
         x = centred / (cells.deviation(variance, float(n_context == 1)) + STD_FLOOR)
         x = x.clamp(-cells.CELL_LIMIT, cells.CELL_LIMIT)
-        x = (x * cells.group_gain(x))[..., None]
+        x = x * cells.group_gain(x)
+        return tiled(self._embed_slots, ROW_AXIS, x, slots.isnan(), growth=len(self.missing))
+
+    def _embed_slots(self, x: cells.Slots, missing: cells.Slots) -> Resid:
+        x = x[..., None]
         numbers = self.number(x if isinstance(self.number, ScientificEmbed) else x.to(self.missing))
-        return self.fuse(torch.where(slots.isnan()[..., None], self.missing, numbers).flatten(-2))
+        return self.fuse(torch.where(missing[..., None], self.missing, numbers).flatten(-2))
 
     def embed_labels(self, inputs: Inputs) -> Float[Tensor, "batch row d_model"]:
         if self.cfg.task == "classification":

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from hooked_tabular.components.block import Block
 from hooked_tabular.components.head_maps import DimensionScale, HeadMap, HeadNorm, Rotary
+from hooked_tabular.components.kernels import ROW_AXIS, tiled
 from hooked_tabular.components.mlp import two_layers
 from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
@@ -85,8 +86,13 @@ class TabFMEmbed(staged.StagedEmbed):
         cells.refuse(inputs.x.isinf(), "infinite cells")
         x = cells.precise(inputs.x, self.cls).nan_to_num(nan=MISSING)
         flags = x.new_tensor([column in inputs.categorical for column in range(x.shape[-1])])
-        slots, categorical = self.slots(x), self.slots(flags)
-        return self.numbers(slots, 1 - categorical) + self.categories(slots, categorical)
+        categorical = self.slots(flags)
+        return tiled(
+            lambda part: self.numbers(part, 1 - categorical) + self.categories(part, categorical),
+            ROW_AXIS,
+            self.slots(x),
+            growth=self.numbers.linear.in_features,
+        )
 
     def between(self, x: Resid, inputs: Inputs, stage: str) -> Resid:
         return self.into[stage](x)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from hooked_tabular.components.attention import TestReads
 from hooked_tabular.components.head_maps import HeadMap, HeadNorm, LengthScale, Rotary
+from hooked_tabular.components.kernels import ROW_AXIS, tiled
 from hooked_tabular.components.mlp import two_layers
 from hooked_tabular.components.readouts import BarDistribution
 from hooked_tabular.components.sublayer import Style
@@ -104,7 +105,8 @@ class TabPFNv3Embed(staged.StagedEmbed):
         # A rank jumps at a tie, so gaps are filled as upstream rounds: with the filled mean.
         x = torch.where(raw.isfinite(), raw, cells.sum_rows(x[:, :n_context]) / n_context)
         ranks = midranks(x, n_context, self.cfg.n_rank_edges)
-        return self.features(self.slots(values * raw.isfinite()), flags, self.slots(ranks))
+        parts = self.slots(values * raw.isfinite()), flags, self.slots(ranks)
+        return tiled(self.features, ROW_AXIS, *parts, growth=self.cfg.d_cell)
 
     def between(self, x: Resid, inputs: Inputs, stage: str) -> Resid:
         return x

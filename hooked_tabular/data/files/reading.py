@@ -19,7 +19,7 @@ SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
 """The files that count as tables in a folder."""
 READ_AS = "read_as"
 """The key, in a frame's `attrs`, of a line that says what was detected."""
-MEMORY_PER_BYTE, MEMORY_PER_CELL = 12, 32
+MEMORY_PER_BYTE, MEMORY_PER_CELL = 20, 32
 """Peak bytes while reading: for each byte of text, and for each cell of a Parquet file."""
 
 

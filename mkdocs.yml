@@ -1,0 +1,51 @@
+site_name: hooked_tabular
+strict: true
+use_directory_urls: false # so that the built pages open straight from the disk
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: { warn_missing_types: false, returns_multiple_items: false }
+            docstring_section_style: list
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - Start: index.md
+  - Coming from TransformerLens: transformerlens.md
+  - Using a model:
+      - tables.md
+      - files.md
+      - hooks.md
+      - estimators.md
+  - Analyses:
+      - effects.md
+      - patching.md
+      - lenses-and-probes.md
+      - pictures.md
+  - Studies:
+      - studies.md
+      - long-studies.md
+  - Reference:
+      - models.md
+      - bundled-models.md
+      - performance.md
+      - limits.md
+      - "API: models and data": api/core.md
+      - "API: analyses": api/analyses.md
+      - "API: figures and studies": api/studies.md
+  - contributing.md
