@@ -23,6 +23,7 @@ plugins:
             separate_signature: true
             show_bases: false
             show_root_heading: true
+            show_labels: false
             show_source: false
 nav:
   - Start: index.md
