@@ -28,4 +28,4 @@ def test_links_lead_somewhere():
         for file, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", text):
             assert (path.parent / file).exists(), f"{path.name}: {file}"
             if heading:
-                assert f"## {heading}" in (path.parent / file).read_text(encoding="utf-8").lower()
+                assert f"## {heading.replace('-', ' ')}" in PAGES[path.parent / file].lower()
