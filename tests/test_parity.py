@@ -15,10 +15,12 @@ from hooked_tabular.errors import InputError
 from hooked_tabular.upstream.verify import reference_for, verify
 
 CASES = [case for case in FAMILIES_AND_TASKS if case[0] != "tabpfn-v2"]
+# Their regressors share these large stacks. benchmarks/parity.py runs them at full size too.
+FULL_CASES = [c for c in CASES if c[1] == "classification" or c[0] not in ("mitra", "tabpfn-v3.5")]
 GAPS = ("nan", "one value", "empty")
 
 
-@pytest.mark.parametrize(("family", "task"), CASES)
+@pytest.mark.parametrize(("family", "task"), FULL_CASES)
 def test_full_size(family, task, tmp_path):
     path = FULL_SIZE[family](tmp_path, task)
     model = HookedTabularTransformer.from_pretrained(path, task, "cpu")

@@ -1,4 +1,4 @@
-"""The Looking Glass and layer-dynamics studies, on a tiny model of every family."""
+"""The Looking Glass and layer-dynamics studies, on tiny models."""
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,10 @@ def test_layer_dynamics(model, tmp_path, no_drawing):
     assert TunedLens.load(tmp_path / "tuned_lens.safetensors", model)
 
 
+# One of each layout: pairs of columns, thinking rows, single columns, and one vector for a row.
+@pytest.mark.parametrize(
+    "regressor", ["tabpfn-v2", "tabpfn-v2.5", "mitra", "tabpfn-v3"], indirect=True
+)
 def test_looking_glass(regressor, tmp_path, no_drawing):
     settings = looking_glass.Settings(n_seeds=1, n_context=100, n_test=100, max_probe_depth=1)
     study = looking_glass.run(regressor, tmp_path, settings, progress=False)
