@@ -72,7 +72,7 @@ class ColumnCoder:
 
 
 def _is_numeric(column: pd.Series) -> bool:
-    """Such columns skip pandas's conversions, which take most of a wide table's time."""
+    """Such columns skip pandas's conversions, whose overhead adds up in a wide table."""
     return column.dtype.kind in "iuf"
 
 
