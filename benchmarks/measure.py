@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from hooked_tabular import Table
-from hooked_tabular.devices import cpu_name
+from hooked_tabular.system.devices import cpu_name
 
 
 class Measured(NamedTuple):

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hooked_tabular import HookedTabularTransformer
-from hooked_tabular.config import Task
+from hooked_tabular.core.config import Task
 
 ROOT = Path(__file__).parent.parent
 sys.path += [str(ROOT / "tests"), str(ROOT / ".venv/references")]

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hooked_tabular.cache import ActivationCache
+    from hooked_tabular.core.hooks import HookPoint
+    from hooked_tabular.core.layout import Layout
     from hooked_tabular.data.inputs import Inputs
     from hooked_tabular.data.table import Table
-    from hooked_tabular.hooks import HookPoint
     from hooked_tabular.inspection import inspect
-    from hooked_tabular.layout import Layout
     from hooked_tabular.model import HookedTabularTransformer
+    from hooked_tabular.model.cache import ActivationCache
     from hooked_tabular.upstream.estimators import attach, estimator_for
 
 __version__ = "0.1.0"
@@ -28,11 +28,11 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
-    "ActivationCache": "cache",
-    "HookPoint": "hooks",
+    "ActivationCache": "model.cache",
+    "HookPoint": "core.hooks",
     "HookedTabularTransformer": "model",
     "Inputs": "data.inputs",
-    "Layout": "layout",
+    "Layout": "core.layout",
     "Table": "data.table",
     "attach": "upstream.estimators",
     "estimator_for": "upstream.estimators",

@@ -13,10 +13,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hooked_tabular.core.layout import Layout
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError
-from hooked_tabular.layout import Layout
 
 Vectors = Float[Tensor, "batch row token *width"]
 

@@ -15,14 +15,14 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
+from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.layout import Layout, Rows, Tokens
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, TooLargeError, naming
-from hooked_tabular.hooks import HookPoint
-from hooked_tabular.layout import Layout, Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.runs import depth_points, find_points, progress_bar
-from hooked_tabular.storage import replacing
+from hooked_tabular.sweeps.runs import depth_points, find_points, progress_bar
+from hooked_tabular.system.storage import replacing
 
 Tables = Table | Inputs | Iterable[Table | Inputs] | Mapping[str, Table | Inputs]
 

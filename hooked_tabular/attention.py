@@ -16,13 +16,13 @@ from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
-from hooked_tabular import memory
 from hooked_tabular.components.attention import Attention, FeatureAttention, SampleAttention
+from hooked_tabular.core.hooks import HookPoint, attached
+from hooked_tabular.core.layout import Layout, Rows, Tokens
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.hooks import HookPoint, attached
-from hooked_tabular.layout import Layout, Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.system import memory
 
 Pattern = Float[Tensor, "head row key"]
 """What the chosen rows attend to, from one token position."""

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from hooked_tabular import interventions, names
+from hooked_tabular import interventions
+from hooked_tabular.core import names
+from hooked_tabular.core.hooks import HookFunction
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, check_choice
-from hooked_tabular.hooks import HookFunction
 
 Role = Literal["context", "test"] | None
 

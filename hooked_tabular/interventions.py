@@ -2,7 +2,7 @@
 
     model.run_with_hooks(table, [("blocks.2.sample_attn.hook_z", ablate(heads=1, rows="test"))])
 
-Each takes `rows`, `tokens`, `heads` and `neurons`, which confine it as in `positions.Where`.
+Each takes `rows`, `tokens`, `heads` and `neurons`, which confine it as in `selection.Where`.
 """
 
 import zlib
@@ -14,10 +14,10 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from hooked_tabular import ablations
-from hooked_tabular.cache import ActivationCache
+from hooked_tabular.core.hooks import HookFunction, HookPoint
+from hooked_tabular.core.selection import Where
 from hooked_tabular.errors import InputError
-from hooked_tabular.hooks import HookFunction, HookPoint
-from hooked_tabular.positions import Where
+from hooked_tabular.model.cache import ActivationCache
 
 Direction = Float[Tensor, " width"]
 

@@ -8,9 +8,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from hooked_tabular import activations
+from hooked_tabular.core.layout import Rows, Tokens
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.layout import Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
 
 Stack = Float[Tensor, "depth sample width"]

@@ -11,8 +11,8 @@ from hooked_tabular.cli.options import Device, Seed, TaskOption
 
 def models() -> None:
     """List the models that load by name, with their sizes and licences."""
-    from hooked_tabular.loading.hub import is_cached
-    from hooked_tabular.loading.registry import MODELS
+    from hooked_tabular.model.loading.hub import is_cached
+    from hooked_tabular.model.loading.registry import MODELS
 
     print(f"{'name':56}{'size':>10}  {'on disk':9}licence")
     for name, source in MODELS.items():

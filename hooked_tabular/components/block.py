@@ -7,8 +7,8 @@ from einops import repeat
 from torch import nn
 
 from hooked_tabular.components.sublayer import Frozen, Sublayer
-from hooked_tabular.hooks import RESID_AXES, HookedModule, HookPoint
-from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
+from hooked_tabular.core.hooks import RESID_AXES, HookedModule, HookPoint
+from hooked_tabular.core.layout import WHOLE, Crop, Layout, Resid
 
 
 class Block(HookedModule):

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from hooked_tabular.devices import cpu_name
-from hooked_tabular.layout import Resid
+from hooked_tabular.core.layout import Resid
+from hooked_tabular.system.devices import cpu_name
 
 ROW_AXIS, TOKEN_AXIS = 1, 2
 Heads = Float[Tensor, "batch row token head d_head"]

@@ -6,8 +6,8 @@ from torch import nn
 
 from hooked_tabular.components.kernels import linear
 from hooked_tabular.components.sublayer import Style, Sublayer
-from hooked_tabular.hooks import HookPoint
-from hooked_tabular.layout import Crop, Layout, Resid
+from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.layout import Crop, Layout, Resid
 
 
 class MLP(Sublayer):

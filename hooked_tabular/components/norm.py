@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from hooked_tabular.components.kernels import rms_norm
-from hooked_tabular.hooks import HookedModule, HookPoint
-from hooked_tabular.layout import Layout, Resid
+from hooked_tabular.core.hooks import HookedModule, HookPoint
+from hooked_tabular.core.layout import Layout, Resid
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from hooked_tabular.components.kernels import ROW_AXIS, tiled
 from hooked_tabular.components.norm import Norm, NormStyle, apply_norm
-from hooked_tabular.hooks import HookedModule, HookPoint
-from hooked_tabular.layout import Crop, Layout, Resid
+from hooked_tabular.core.hooks import HookedModule, HookPoint
+from hooked_tabular.core.layout import Crop, Layout, Resid
 
 Frozen = Mapping[HookPoint, Tensor]
 """Values given for `hook_out` and `hook_write` points. What would produce them does not run."""

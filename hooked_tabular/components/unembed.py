@@ -5,9 +5,9 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from hooked_tabular.components.norm import Norm, NormStyle, apply_norm
-from hooked_tabular.config import ModelConfig
-from hooked_tabular.hooks import RESID_AXES, HookedModule, HookPoint
-from hooked_tabular.layout import WHOLE, Crop, Layout, Resid
+from hooked_tabular.core.config import ModelConfig
+from hooked_tabular.core.hooks import RESID_AXES, HookedModule, HookPoint
+from hooked_tabular.core.layout import WHOLE, Crop, Layout, Resid
 
 Output = Float[Tensor, "batch test_row output"]
 Read = Float[Tensor, "batch read_row d_model"]

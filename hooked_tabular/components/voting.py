@@ -8,9 +8,9 @@ from hooked_tabular.components.head_maps import HeadMap
 from hooked_tabular.components.kernels import ROW_AXIS, Heads, fused_attention
 from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.unembed import Output, Read, Unembed
-from hooked_tabular.config import ModelConfig
-from hooked_tabular.hooks import HookPoint
-from hooked_tabular.layout import Layout
+from hooked_tabular.core.config import ModelConfig
+from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.layout import Layout
 
 LEAST_SHARE, SMOOTHING = 1e-5, 3e-5
 

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from hooked_tabular.config import ModelConfig
+from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.data.columns import ColumnCoder
 from hooked_tabular.data.frames import match_columns
 from hooked_tabular.data.inputs import Inputs

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hooked_tabular.config import ModelConfig, Task
+from hooked_tabular.core.config import ModelConfig, Task
 from hooked_tabular.errors import InputError, some
 
 

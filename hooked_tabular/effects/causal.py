@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from hooked_tabular import memory, metrics
+from hooked_tabular import metrics
 from hooked_tabular.ablations import Ablation, Zero
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
@@ -18,7 +18,8 @@ from hooked_tabular.effects.sites import UNITS, Unit, unit_coords
 from hooked_tabular.effects.sweep import sweep
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.runs import SteppedRun, progress_bar, sublayer_outputs, watched
+from hooked_tabular.sweeps.runs import SteppedRun, progress_bar, sublayer_outputs, watched
+from hooked_tabular.system import memory
 
 Kind = Literal["te", "de", "ie"]
 Freeze = Literal["sublayers", "layers"]

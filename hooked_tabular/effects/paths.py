@@ -7,10 +7,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hooked_tabular.hooks import HookPoint
-from hooked_tabular.layout import Resid
+from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.runs import SteppedRun, Values, frozen_crop, recording, sublayer_outputs
+from hooked_tabular.sweeps.runs import SteppedRun, Values, frozen_crop, recording, sublayer_outputs
 
 Path = tuple[str, str]
 """A kind of effect, and what it freezes."""

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from hooked_tabular.components.attention import Attention
 from hooked_tabular.components.block import Block
-from hooked_tabular.hooks import HookPoint
-from hooked_tabular.layout import Layout, Resid
-from hooked_tabular.runs import Values
+from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.layout import Layout, Resid
+from hooked_tabular.sweeps.runs import Values
 
 Unit = Literal["layer", "sublayer", "head"]
 UNITS = ("layer", "sublayer", "head")

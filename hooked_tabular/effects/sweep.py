@@ -5,11 +5,11 @@ from itertools import groupby
 
 from hooked_tabular.ablations import Ablation
 from hooked_tabular.components.kernels import join
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.effects.paths import Path, Paths, Scores
 from hooked_tabular.effects.sites import Site, Unit, sites_of
-from hooked_tabular.layout import Resid
-from hooked_tabular.runs import SteppedRun, Values, batch_size, in_batches
+from hooked_tabular.sweeps.runs import SteppedRun, Values, batch_size, in_batches
 
 Cell = tuple[int, ...]
 """(layer[, sublayer[, head]], donor)"""

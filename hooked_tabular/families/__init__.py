@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from hooked_tabular.families.base import Family
 from hooked_tabular.families.limix import LimiX
 from hooked_tabular.families.mitra import Mitra
+from hooked_tabular.families.shared.base import Family
 from hooked_tabular.families.tabfm import TabFM
 from hooked_tabular.families.tabicl import TabICL
 from hooked_tabular.families.tabpfn_v2 import TabPFNv2, TabPFNv2Config

@@ -17,14 +17,15 @@ from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
-from hooked_tabular.config import ModelConfig, Task
+from hooked_tabular.core.config import ModelConfig, Task
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.families import cells
-from hooked_tabular.families.base import Checkpoint, Embed, Family, Groups
-from hooked_tabular.families.fields import Fields
-from hooked_tabular.families.grid import GridEmbed
-from hooked_tabular.families.keymap import (
+from hooked_tabular.families.shared import cells
+from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups
+from hooked_tabular.families.shared.fields import Fields
+from hooked_tabular.families.shared.grid import GridEmbed
+from hooked_tabular.families.shared.keymap import (
     TRANSPOSE,
     Key,
     dense,
@@ -33,7 +34,6 @@ from hooked_tabular.families.keymap import (
     same_modules,
     under,
 )
-from hooked_tabular.layout import Resid
 
 NORM = NormStyle(weight=True, bias=True)
 N_LEVELS = 1000

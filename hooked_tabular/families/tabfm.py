@@ -15,12 +15,13 @@ from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
-from hooked_tabular.config import TASKS, Task
+from hooked_tabular.core.config import TASKS, Task
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.families import cells, staged
-from hooked_tabular.families.base import Checkpoint, Embed
-from hooked_tabular.families.fields import Fields
-from hooked_tabular.families.keymap import (
+from hooked_tabular.families.shared import cells, staged
+from hooked_tabular.families.shared.base import Checkpoint, Embed
+from hooked_tabular.families.shared.fields import Fields
+from hooked_tabular.families.shared.keymap import (
     TRANSPOSE,
     Key,
     dense,
@@ -29,7 +30,6 @@ from hooked_tabular.families.keymap import (
     same_modules,
     under,
 )
-from hooked_tabular.layout import Resid
 
 NORM = NormStyle("rms", eps=1e-6, weight=True)
 MISSING = -100.0

@@ -11,14 +11,14 @@ from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
-from hooked_tabular.config import Task
+from hooked_tabular.core.config import Task
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
-from hooked_tabular.families import cells, staged
-from hooked_tabular.families.base import Checkpoint, Embed
-from hooked_tabular.families.fields import Fields
-from hooked_tabular.families.keymap import Key, dense, out_of_heads, same_modules, under
-from hooked_tabular.layout import Resid
+from hooked_tabular.families.shared import cells, staged
+from hooked_tabular.families.shared.base import Checkpoint, Embed
+from hooked_tabular.families.shared.fields import Fields
+from hooked_tabular.families.shared.keymap import Key, dense, out_of_heads, same_modules, under
 
 PLACEHOLDER = -100.0
 """Upstream's mark for a cell that it does not embed."""

@@ -17,15 +17,15 @@ from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import BarDistribution
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
-from hooked_tabular.config import ModelConfig, Task
+from hooked_tabular.core.config import ModelConfig, Task
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
-from hooked_tabular.families import cells, tabpfn_shared
-from hooked_tabular.families.base import Checkpoint, Embed, Family, Groups
-from hooked_tabular.families.grid import GridEmbed
-from hooked_tabular.families.keymap import Key, dense, fused_heads, same_modules, under
-from hooked_tabular.layout import Resid
+from hooked_tabular.families.shared import cells, tabpfn
+from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups
+from hooked_tabular.families.shared.grid import GridEmbed
+from hooked_tabular.families.shared.keymap import Key, dense, fused_heads, same_modules, under
 
 
 @dataclass(kw_only=True)
@@ -60,9 +60,9 @@ class TabPFNv2Embed(GridEmbed):
         """From each group's standardised values, and its flags for non-finite cells."""
         weight, n_context = self.label.weight, inputs.n_context
         raw = self.slots(cells.precise(inputs.x, weight))
-        x = tabpfn_shared.standardised(cells.impute(raw, n_context), n_context)
+        x = tabpfn.standardised(cells.impute(raw, n_context), n_context)
         values = torch.where(cells.varies(x), x * cells.group_gain(x), 0)
-        return self.features(torch.cat([values, tabpfn_shared.flags(raw)], dim=-1).to(weight))
+        return self.features(torch.cat([values, tabpfn.flags(raw)], dim=-1).to(weight))
 
     def embed_labels(self, inputs: Inputs) -> Float[Tensor, "batch row d_model"]:
         y = cells.precise(inputs.y_context, self.label.weight)
@@ -93,9 +93,9 @@ OLD_BLOCK_KEYS = (
     *dense("mlp.linear2", "mlp.W_out"),
 )
 BLOCK_KEYS = (
-    *tabpfn_shared.attention_keys("per_sample_attention_between_features", "feature_attn"),
-    *tabpfn_shared.attention_keys("per_column_attention_between_cells", "sample_attn"),
-    *tabpfn_shared.mlp_keys("mlp", "mlp"),
+    *tabpfn.attention_keys("per_sample_attention_between_features", "feature_attn"),
+    *tabpfn.attention_keys("per_column_attention_between_cells", "sample_attn"),
+    *tabpfn.mlp_keys("mlp", "mlp"),
 )
 NORMS = {"mha1": "feature_attn", "mha2": "sample_attn", "mlp": "mlp"}
 
@@ -172,7 +172,7 @@ class TabPFNv2(TabPFNv2Line[TabPFNv2Config]):
         return TabPFNv2Embed(cfg)
 
     def recipe(self, cfg: TabPFNv2Config) -> scaling.Recipe:
-        return tabpfn_shared.recipe(cfg.task, "auto")
+        return tabpfn.recipe(cfg.task, "auto")
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         # The published files of this version have no architecture name.
@@ -183,7 +183,7 @@ class TabPFNv2(TabPFNv2Line[TabPFNv2Config]):
 
     def read_config(self, checkpoint: Checkpoint, task: Task | None) -> TabPFNv2Config:
         return TabPFNv2Config(
-            temperature=tabpfn_shared.TEMPERATURE,
+            temperature=tabpfn.TEMPERATURE,
             seed=checkpoint.config.get("seed", 0),
             **self.read_sizes(checkpoint, 4, nlayers=12, nhead=6, features_per_group=2),
         )

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from hooked_tabular.components.mlp import two_layers
 from hooked_tabular.components.norm import NormStyle
-from hooked_tabular.config import Task
+from hooked_tabular.core.config import Task
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
-from hooked_tabular.families import cells, tabpfn_shared
-from hooked_tabular.families.base import Checkpoint, Embed, Groups
-from hooked_tabular.families.fields import Fields
+from hooked_tabular.families.shared import cells, tabpfn
+from hooked_tabular.families.shared.base import Checkpoint, Embed, Groups
+from hooked_tabular.families.shared.fields import Fields
 from hooked_tabular.families.tabpfn_v2 import TabPFNv2Config, TabPFNv2Embed, TabPFNv2Line
 
 PACKAGED_CODES = (2000, 48)
@@ -88,10 +88,10 @@ class TabPFNv25(TabPFNv2Line[TabPFNv25Config]):
         return TabPFNv25Embed(cfg)
 
     def norm(self, cfg: TabPFNv25Config) -> NormStyle:
-        return tabpfn_shared.RMS_NORM if cfg.rms_norm else NormStyle()
+        return tabpfn.RMS_NORM if cfg.rms_norm else NormStyle()
 
     def recipe(self, cfg: TabPFNv25Config) -> scaling.Recipe:
-        return tabpfn_shared.recipe(cfg.task, cfg.clip_sigmas)
+        return tabpfn.recipe(cfg.task, cfg.clip_sigmas)
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         return checkpoint.architecture in ("base", "tabpfn_v2_5", "tabpfn_v2_6")
@@ -106,6 +106,6 @@ class TabPFNv25(TabPFNv2Line[TabPFNv25Config]):
             n_thinking=fields.take("num_thinking_rows", 64),
             d_encoder=None if linear else fields.take("encoder_mlp_hidden_dim", 1024),
             rms_norm=rms_norm,
-            **tabpfn_shared.settings(checkpoint),
+            **tabpfn.settings(checkpoint),
             **self.read_sizes(checkpoint, 2, nlayers=24, nhead=3, features_per_group=3),
         )

@@ -15,18 +15,18 @@ from hooked_tabular.components.readouts import BarDistribution
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.components.voting import QueriesAndKeys, VotingUnembed
-from hooked_tabular.config import Task
+from hooked_tabular.core.config import Task
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
-from hooked_tabular.families import cells, staged, tabpfn_shared
-from hooked_tabular.families.base import Checkpoint, Embed
-from hooked_tabular.families.fields import Fields
-from hooked_tabular.families.keymap import Key
-from hooked_tabular.families.ranks import midranks
-from hooked_tabular.families.tabpfn_shared import RMS_NORM
-from hooked_tabular.families.tabpfn_v3_keys import all_keys
-from hooked_tabular.layout import Resid
+from hooked_tabular.families.shared import cells, staged, tabpfn
+from hooked_tabular.families.shared.base import Checkpoint, Embed
+from hooked_tabular.families.shared.fields import Fields
+from hooked_tabular.families.shared.keymap import Key
+from hooked_tabular.families.shared.ranks import midranks
+from hooked_tabular.families.shared.tabpfn import RMS_NORM
+from hooked_tabular.families.shared.tabpfn_v3_keys import all_keys
 
 V3_5_SWITCHES = (
     "use_fourier_cell_embedding",
@@ -98,8 +98,8 @@ class TabPFNv3Embed(staged.StagedEmbed):
 
     def embed_features(self, inputs: Inputs) -> Resid:
         raw, n_context = cells.precise(inputs.x, self.cls), inputs.n_context
-        x, flags = cells.impute(raw, n_context), self.slots(tabpfn_shared.flags(raw))
-        values = tabpfn_shared.standardised(x, n_context)
+        x, flags = cells.impute(raw, n_context), self.slots(tabpfn.flags(raw))
+        values = tabpfn.standardised(x, n_context)
         if not self.cfg.is_v3_5:
             return self.features(torch.cat([self.slots(values), flags], dim=-1).to(self.cls))
         # A rank jumps at a tie, so gaps are filled as upstream rounds: with the filled mean.
@@ -158,7 +158,7 @@ class TabPFNv3(staged.StagedFamily[TabPFNv3Config]):
         return Unembed(cfg, decoder, BarDistribution(cfg.d_out), RMS_NORM)
 
     def recipe(self, cfg: TabPFNv3Config) -> scaling.Recipe:
-        return tabpfn_shared.recipe(cfg.task, cfg.clip_sigmas)
+        return tabpfn.recipe(cfg.task, cfg.clip_sigmas)
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         return checkpoint.architecture in ("tabpfn_v3", "tabpfn_v3_5")
@@ -205,7 +205,7 @@ class TabPFNv3(staged.StagedFamily[TabPFNv3Config]):
             n_frequencies=fields.take("fourier_encoding_num_frequencies", 32),
             n_rank_frequencies=fields.take("cell_ecdf_num_frequencies", 4),
             n_rank_edges=fields.take("cell_ecdf_num_buckets", 8192),
-            **tabpfn_shared.settings(checkpoint),
+            **tabpfn.settings(checkpoint),
         )
 
     def keys(self, cfg: TabPFNv3Config, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:

@@ -13,7 +13,7 @@ from hooked_tabular.errors import InputError, TooLargeError
 from hooked_tabular.inspection.measure import Measures
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.plots.style import PALETTE
-from hooked_tabular.storage import replacing, writing
+from hooked_tabular.system.storage import replacing, writing
 
 MOST_BYTES = 9_500_000
 MOST_ROWS, MOST_COLUMNS = 100, 100

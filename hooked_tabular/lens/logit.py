@@ -4,11 +4,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hooked_tabular.core.layout import Layout, Resid
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.layout import Layout, Resid
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.runs import depth_points, recording
+from hooked_tabular.sweeps.runs import depth_points, recording
 
 Outputs = Float[Tensor, "depth batch test_row output"]
 

@@ -18,17 +18,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from hooked_tabular import memory
 from hooked_tabular.components.unembed import Unembed
+from hooked_tabular.core.layout import Layout
 from hooked_tabular.data import prior
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import CheckpointError, DroppedColumnsWarning, InputError
-from hooked_tabular.layout import Layout
 from hooked_tabular.lens.logit import Outputs, streams_for_head
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.runs import progress_bar
-from hooked_tabular.storage import replacing
+from hooked_tabular.sweeps.runs import progress_bar
+from hooked_tabular.system import memory
+from hooked_tabular.system.storage import replacing
 
 FORMAT = {"format": "hooked_tabular.tuned_lens", "format_version": "1"}
 N_CONTEXT, N_TEST, MOST_COLUMNS = 100, 60, 12

@@ -8,12 +8,12 @@ import xarray as xr
 from hooked_tabular import metrics
 from hooked_tabular.components.attention import Attention
 from hooked_tabular.components.unembed import Output
-from hooked_tabular.layout import Rows, Tokens
+from hooked_tabular.core.layout import Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.patching.grid import Grid, patches
 from hooked_tabular.patching.pair import Direction, Pair, Run
 from hooked_tabular.patching.shared_context import beside_one_context
-from hooked_tabular.runs import (
+from hooked_tabular.sweeps.runs import (
     SteppedRun,
     batch_size,
     counted,

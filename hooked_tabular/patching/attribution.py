@@ -8,14 +8,15 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from hooked_tabular import memory, metrics
+from hooked_tabular import metrics
+from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.layout import Rows, Tokens
 from hooked_tabular.errors import InputError
-from hooked_tabular.hooks import HookPoint
-from hooked_tabular.layout import Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.patching.grid import Grid
 from hooked_tabular.patching.pair import Direction, Pair, Run
-from hooked_tabular.runs import SteppedRun, Values, find_points, recording
+from hooked_tabular.sweeps.runs import SteppedRun, Values, find_points, recording
+from hooked_tabular.system import memory
 
 Gradients = dict[HookPoint, tuple[Tensor, Tensor]]
 """Each point's value in the base run, and the score's gradient there."""

@@ -11,10 +11,10 @@ import xarray as xr
 from jaxtyping import Bool
 from torch import Tensor
 
-from hooked_tabular import names, positions
+from hooked_tabular.core import names, selection
+from hooked_tabular.core.hooks import HookFunction, HookPoint
+from hooked_tabular.core.layout import Rows, Tokens
 from hooked_tabular.errors import InputError, check_choice
-from hooked_tabular.hooks import HookFunction, HookPoint
-from hooked_tabular.layout import Rows, Tokens
 from hooked_tabular.patching.pair import Pair
 
 
@@ -31,12 +31,12 @@ class Grid:
     ) -> None:
         self.pair, self.by = pair, [by] if isinstance(by, str) else list(by)
         for dimension in self.by:
-            check_choice("Each of by", dimension, ("layer", *positions.AXES))
+            check_choice("Each of by", dimension, ("layer", *selection.AXES))
         if len(set(self.by)) < len(self.by):
             raise InputError(f"by repeats a dimension: {by!r}.")
         self.groups = [[point] for point in points] if "layer" in self.by else [points]
         self.point, self.layout = points[0], pair.layouts[points[0].stage]
-        where = positions.Where(rows, tokens)
+        where = selection.Where(rows, tokens)
         self.limit = where.mask(self.point, self.layout)
         self.indices = {
             d: where.indices(self.point, self.layout, d) for d in self.by if d != "layer"
@@ -45,7 +45,7 @@ class Grid:
             {"layer": [p.layer() for p in points]} if "layer" in self.by else {}
         )
         for dimension, indices in self.indices.items():
-            self.coords[dimension] = positions.labels(self.point, self.layout, dimension, indices)
+            self.coords[dimension] = selection.labels(self.point, self.layout, dimension, indices)
 
     def __len__(self) -> int:
         return int(np.prod([len(labels) for labels in self.coords.values()]))
@@ -62,7 +62,7 @@ class Grid:
         """The slices of one group, in the result's order."""
         for cell in product(*self.indices.values()):
             chosen = zip(self.indices, cell, strict=True)
-            masks = (positions.along(self.point, self.layout, d, index) for d, index in chosen)
+            masks = (selection.along(self.point, self.layout, d, index) for d, index in chosen)
             yield reduce(torch.logical_and, masks, self.limit)
 
     def test_rows_only(self) -> bool:
@@ -74,7 +74,7 @@ class Grid:
 
     def totals(self, x: Tensor) -> Tensor:
         """The sum of `x`, which is shaped like the activation, over each slice."""
-        axes = [positions.axis_of(self.point, dimension) for dimension in self.indices]
+        axes = [selection.axis_of(self.point, dimension) for dimension in self.indices]
         x = (x * self.limit.to(x.device)).movedim(axes, list(range(len(axes))))
         x = x.reshape(*x.shape[: len(axes)], -1).sum(dim=-1, dtype=torch.float64)
         for axis, indices in enumerate(self.indices.values()):

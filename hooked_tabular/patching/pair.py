@@ -10,14 +10,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hooked_tabular import memory, metrics
+from hooked_tabular import metrics
 from hooked_tabular.components.unembed import Output
+from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.corruptions import Hooked
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, check_choice, some
-from hooked_tabular.hooks import HookPoint
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.system import memory
 
 Run = Table | Inputs | Hooked
 Direction = Literal["restore", "corrupt"]

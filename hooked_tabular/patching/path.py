@@ -6,17 +6,18 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from hooked_tabular import memory, metrics, names
+from hooked_tabular import metrics
 from hooked_tabular.components.unembed import Output
+from hooked_tabular.core import names
+from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.layout import Crop, Indices, Rows, Tokens
+from hooked_tabular.core.selection import Where
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
-from hooked_tabular.hooks import HookPoint
-from hooked_tabular.layout import Crop, Indices, Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.patching.grid import Grid, patches
 from hooked_tabular.patching.pair import Direction, Pair, Run
-from hooked_tabular.positions import Where
-from hooked_tabular.runs import (
+from hooked_tabular.sweeps.runs import (
     SteppedRun,
     counted,
     find_points,
@@ -26,6 +27,7 @@ from hooked_tabular.runs import (
     sublayer_outputs,
     watched,
 )
+from hooked_tabular.system import memory
 
 RECEIVERS = ("blocks", "unembed")
 NOTHING = Crop(slice(0), slice(0))

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from hooked_tabular.components.kernels import tile_elements
 from hooked_tabular.components.unembed import Output
-from hooked_tabular.layout import Layout, Resid
+from hooked_tabular.core.layout import Layout, Resid
 from hooked_tabular.patching.grid import Grid, patches
 from hooked_tabular.patching.pair import Pair
-from hooked_tabular.runs import SteppedRun, in_batches
+from hooked_tabular.sweeps.runs import SteppedRun, in_batches
 
 MOST_CARRIED = 2**27
 """Elements of the variants' streams that are held at once."""

@@ -12,14 +12,15 @@ from sklearn.metrics import r2_score, recall_score
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from hooked_tabular import activations, memory
+from hooked_tabular import activations
+from hooked_tabular.core.layout import Rows, Tokens
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError, some
-from hooked_tabular.layout import Rows, Tokens
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.probes import splits
 from hooked_tabular.probes.models import Features, Logistic, Probe, Ridge
-from hooked_tabular.runs import progress_bar
+from hooked_tabular.sweeps.runs import progress_bar
+from hooked_tabular.system import memory
 
 
 def probe(

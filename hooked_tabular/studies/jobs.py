@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from hooked_tabular.errors import HookedTabularError
-from hooked_tabular.storage import replacing
 from hooked_tabular.studies import cluster, subjects
 from hooked_tabular.studies.pool import report_left_out
 from hooked_tabular.studies.subjects import Subject
+from hooked_tabular.system.storage import replacing
 
 if TYPE_CHECKING:
     from distributed import Client

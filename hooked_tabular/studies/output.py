@@ -17,10 +17,10 @@ from matplotlib.figure import Figure
 
 import hooked_tabular
 from hooked_tabular.errors import InputError
-from hooked_tabular.storage import replacing, writing
 from hooked_tabular.studies.jobs import Job
 from hooked_tabular.studies.pool import Pool
 from hooked_tabular.studies.subjects import Subject
+from hooked_tabular.system.storage import replacing, writing
 
 FORMAT_VERSION = 1
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

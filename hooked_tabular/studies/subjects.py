@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hooked_tabular.config import ModelConfig, Task
-from hooked_tabular.devices import choose_device
+from hooked_tabular.core.config import ModelConfig, Task
 from hooked_tabular.errors import CheckpointError, InputError
-from hooked_tabular.loading.registry import MODELS
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model.loading.registry import MODELS
+from hooked_tabular.system.devices import choose_device
 
 ModelOrName = HookedTabularTransformer | str | Path
 Weights = dict[str, Tensor]

@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn import datasets
 
-from hooked_tabular.config import Task
+from hooked_tabular.core.config import Task
 from hooked_tabular.data import files
 from hooked_tabular.data.frames import listed, matching_columns
 from hooked_tabular.data.table import Table

@@ -11,13 +11,13 @@ from tqdm import tqdm
 from hooked_tabular.components.attention import Attention, SampleAttention
 from hooked_tabular.components.mlp import MLP
 from hooked_tabular.components.readouts import BarDistribution
-from hooked_tabular.config import ModelConfig, Task
+from hooked_tabular.core.config import ModelConfig, Task
 from hooked_tabular.data import prior
-from hooked_tabular.devices import Device, choose_device
 from hooked_tabular.errors import InputError
 from hooked_tabular.families import BundledConfig
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.storage import replacing
+from hooked_tabular.system.devices import Device, choose_device
+from hooked_tabular.system.storage import replacing
 from hooked_tabular.training import batches
 from hooked_tabular.training.muon import Muon
 

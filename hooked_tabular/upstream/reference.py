@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from hooked_tabular.components.unembed import Output
-from hooked_tabular.config import ModelConfig
+from hooked_tabular.core.config import ModelConfig
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.layout import Resid
 
 
 class Reference(ABC):

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from hooked_tabular.components.unembed import Output
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.layout import Resid
 from hooked_tabular.upstream.reference import Reference, import_alone
 
 

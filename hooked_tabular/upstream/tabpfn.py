@@ -8,8 +8,8 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from hooked_tabular.components.unembed import Output
+from hooked_tabular.core.layout import Resid
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.layout import Resid
 from hooked_tabular.upstream.reference import Reference
 
 

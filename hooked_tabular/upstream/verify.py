@@ -9,8 +9,8 @@ import torch
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import CheckpointError, InputError, MissingPackageError
-from hooked_tabular.loading import read, saved
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model.loading import read, saved
 from hooked_tabular.upstream.limix import LimiXReference
 from hooked_tabular.upstream.mitra import MitraReference
 from hooked_tabular.upstream.reference import Reference

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from hooked_tabular.config import TASKS
+from hooked_tabular.core.config import TASKS
 from standins import limix, mitra, tabfm, tabicl, tabpfn
 
 # Each is (folder, task) -> the path of a tiny checkpoint.

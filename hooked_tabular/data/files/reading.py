@@ -8,12 +8,12 @@ import pyarrow as pa
 import torch
 from pyarrow import parquet
 
-from hooked_tabular import memory
 from hooked_tabular.data.files import grid, values
 from hooked_tabular.data.files.options import ReadOptions, option
 from hooked_tabular.data.files.structure import find_body
 from hooked_tabular.data.limits import check_size
 from hooked_tabular.errors import InputError
+from hooked_tabular.system import memory
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
 """The files that count as tables in a folder."""

@@ -11,12 +11,12 @@ from sklearn.metrics import r2_score, roc_auc_score
 from torch import Tensor
 
 from hooked_tabular import interventions, metrics, representations
-from hooked_tabular.cache import ActivationCache
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.lens import TunedLens
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model.cache import ActivationCache
 from hooked_tabular.studies.pool import SCORE_FLOOR, encode, facts
 
 Line = tuple[str, str, str | int, int, float]

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hooked_tabular.config import Task
+from hooked_tabular.core.config import Task
 from hooked_tabular.errors import InputError, naming, some
 from hooked_tabular.studies import jobs, output
 from hooked_tabular.studies.pool import Pool

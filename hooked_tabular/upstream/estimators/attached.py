@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from hooked_tabular.cache import ActivationCache
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model.cache import ActivationCache
 
 
 class AttachedModel(HookedTabularTransformer):

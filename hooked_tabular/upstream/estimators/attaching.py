@@ -9,9 +9,9 @@ import torch
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from hooked_tabular.config import Task
+from hooked_tabular.core.config import Task
 from hooked_tabular.errors import CheckpointError, InputError
-from hooked_tabular.loading.load import build
+from hooked_tabular.model.loading.load import build
 from hooked_tabular.upstream.estimators.adapter import Adapter
 from hooked_tabular.upstream.estimators.attached import AttachedModel
 from hooked_tabular.upstream.estimators.tabicl import TabICLAdapter

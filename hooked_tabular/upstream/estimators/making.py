@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from hooked_tabular.errors import InputError, MissingPackageError, nearest
-from hooked_tabular.families.keymap import revert
-from hooked_tabular.loading import hub
-from hooked_tabular.loading.registry import MODELS, task_of
+from hooked_tabular.families.shared.keymap import revert
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model.loading import hub
+from hooked_tabular.model.loading.registry import MODELS, task_of
 from hooked_tabular.upstream.estimators.attaching import ADAPTERS
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hooked_tabular.config import Task
+from hooked_tabular.core.config import Task
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.meaning import Meaning
-from hooked_tabular.families.base import Checkpoint
+from hooked_tabular.families.shared.base import Checkpoint
 from hooked_tabular.upstream.estimators.adapter import Adapter, on_tensors
 from hooked_tabular.upstream.estimators.attached import AttachedModel
 

@@ -1,0 +1,1 @@
+"""What every other part speaks of: hook points, runs, names, selections, layouts, configs."""

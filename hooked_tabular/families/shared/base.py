@@ -1,0 +1,89 @@
+"""What a model family supplies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor
+
+from hooked_tabular.components.block import Block
+from hooked_tabular.components.unembed import Unembed
+from hooked_tabular.core.config import ModelConfig, Task
+from hooked_tabular.core.hooks import HookedModule
+from hooked_tabular.core.layout import WHOLE, Crop, Layout, Resid
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.scaling import Recipe
+from hooked_tabular.families.shared.keymap import Key
+
+Config = TypeVar("Config", bound=ModelConfig)
+Groups = tuple[tuple[Hashable, ...], ...]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A publisher's file, read but not yet understood."""
+
+    config: Mapping[str, Any]
+    tensors: Mapping[str, Tensor]
+    architecture: str | None = None
+    inference_config: Mapping[str, Any] = field(default_factory=dict)
+    """The settings for the publisher's estimator, in files that carry them."""
+
+
+class Embed(HookedModule, ABC):
+    """Everything between the inputs and the first stage, and between one stage and the next."""
+
+    @abstractmethod
+    def group(self, inputs: Inputs) -> Groups:
+        """The columns that each feature token is made from."""
+
+    @abstractmethod
+    def forward(self, inputs: Inputs, layout: Layout) -> Resid:
+        """The stream that enters the first stage."""
+
+    def layout(self, stage: str, cells: Layout) -> Layout:
+        """A stage's layout, given that of the feature tokens followed by a label token."""
+        return replace(cells, stage=stage)
+
+    def needs(self, layout: Layout) -> Crop:
+        """The part of the previous stage's output that `bridge` reads for this stage."""
+        return WHOLE
+
+    def bridge(self, x: Resid, inputs: Inputs, layout: Layout) -> Resid:
+        """The stream that enters a later stage, from the output of the one before."""
+        raise NotImplementedError
+
+
+class Family(ABC, Generic[Config]):
+    """How to build one architecture from the shared components, and read its publisher's files."""
+
+    config_class: type[Config]
+
+    @abstractmethod
+    def embed(self, cfg: Config) -> Embed: ...
+
+    def front_stages(self, cfg: Config) -> dict[str, list[Block]]:
+        """The stacks that come before `blocks`, in order."""
+        return {}
+
+    @abstractmethod
+    def block(self, cfg: Config) -> Block: ...
+
+    @abstractmethod
+    def unembed(self, cfg: Config) -> Unembed: ...
+
+    @abstractmethod
+    def recipe(self, cfg: Config) -> Recipe:
+        """The part of the publisher's preprocessing that the checkpoint needs."""
+
+    @abstractmethod
+    def recognises(self, checkpoint: Checkpoint) -> bool: ...
+
+    @abstractmethod
+    def read_config(self, checkpoint: Checkpoint, task: Task | None) -> Config:
+        """`task` matters only where one file holds both heads."""
+
+    @abstractmethod
+    def keys(self, cfg: Config, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:
+        """Where each tensor of the publisher's file goes, given its tensors' names and ours."""

@@ -1,0 +1,113 @@
+"""Reading a checkpoint's container, recognised by its content. Nothing in a file is executed."""
+
+import json
+import pickle
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from hooked_tabular.core.config import TASKS, Task
+from hooked_tabular.errors import CheckpointError, some
+from hooked_tabular.families.shared.base import Checkpoint
+
+CONFIG_FILE = "config.json"
+HEADER_KEYS = ("config", "architecture_name", "inference_config")
+"""What a safetensors file without a config beside it holds as JSON in its header."""
+
+
+class _LazyTensors(Mapping[str, Tensor]):
+    """A safetensors file that is mapped anew for each tensor, so that what has been copied out of
+    it does not stay in memory."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        with safe_open(file, "pt") as stored:
+            self._names = dict.fromkeys(stored.keys())
+            self.header: dict[str, str] = stored.metadata() or {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise KeyError(name)
+        with safe_open(self._file, "pt") as stored:
+            return stored.get_tensor(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def weights_file(path: Path, task: Task | None) -> Path:
+    """The path itself, or the one checkpoint in a folder or in its subfolder for the task."""
+    if not path.is_dir():
+        return path
+    if subfolders := [name for name in TASKS if (path / name).is_dir()]:
+        if task is None and len(subfolders) > 1:
+            raise CheckpointError(
+                'it holds both heads, so pass task="classification" or "regression"'
+            )
+        path /= task if task in subfolders else subfolders[0]
+    files = sorted(f for suffix in ("safetensors", "ckpt") for f in path.glob(f"*.{suffix}"))
+    if len(files) != 1:
+        raise CheckpointError(
+            f"a folder must hold one .safetensors or .ckpt file, and this has "
+            f"{some(file.name for file in files)}. Pass the path of the file"
+        )
+    return files[0]
+
+
+def read(file: Path) -> Checkpoint:
+    with file.open("rb") as stream:
+        start = stream.read(9)
+    if start[8:] == b"{":
+        try:
+            tensors = _LazyTensors(file)
+            if "architecture_name" not in tensors.header:
+                return Checkpoint(read_config(file.parent), tensors)
+            header = {key: json.loads(tensors.header.get(key, "null")) for key in HEADER_KEYS}
+        except (SafetensorError, json.JSONDecodeError) as error:
+            raise CheckpointError(f"it is damaged or cut short ({error})") from None
+        return _checkpoint(header | {"state_dict": tensors})
+    if start.startswith((b"PK", b"\x80")):
+        return _read_torch(file)
+    raise CheckpointError("it is neither a safetensors file nor a torch checkpoint")
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    try:
+        config = json.loads((folder / CONFIG_FILE).read_bytes())
+    except (OSError, ValueError) as error:
+        raise CheckpointError(f"the {CONFIG_FILE} beside it cannot be read ({error})") from None
+    if not isinstance(config, dict):
+        raise CheckpointError(f"the {CONFIG_FILE} beside it is not a JSON object")
+    return config
+
+
+def _read_torch(file: Path) -> Checkpoint:
+    try:
+        content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    except pickle.UnpicklingError:
+        raise CheckpointError(
+            "it holds objects other than tensors and plain data, and loading those could run code"
+        ) from None
+    except Exception as error:  # a damaged pickle fails in many ways
+        raise CheckpointError(f"it is damaged, cut short or not a checkpoint ({error})") from None
+    checkpoint = _checkpoint(content if isinstance(content, Mapping) else {})
+    if others := [name for name, x in checkpoint.tensors.items() if not isinstance(x, Tensor)]:
+        raise CheckpointError(f"the entries {some(others)} of its state_dict are not tensors")
+    return checkpoint
+
+
+def _checkpoint(parts: Mapping[str, Any]) -> Checkpoint:
+    config, tensors = parts.get("config"), parts.get("state_dict")
+    if not (isinstance(config, Mapping) and isinstance(tensors, Mapping)):
+        raise CheckpointError(f"expected 'config' and 'state_dict' in it, and found {some(parts)}")
+    settings = parts.get("inference_config")
+    settings = settings if isinstance(settings, Mapping) else {}
+    return Checkpoint(config, tensors, parts.get("architecture_name"), settings)

@@ -1,0 +1,228 @@
+"""`HookedTabularTransformer`: the class that users hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from hooked_tabular.components.unembed import Output
+from hooked_tabular.core import names
+from hooked_tabular.core.config import Task
+from hooked_tabular.core.hook_dict import HookDict
+from hooked_tabular.core.hooks import Direction, HookFunction, HookHandle, attached
+from hooked_tabular.core.layout import Rows, Tokens
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.table import Table
+from hooked_tabular.errors import HookError, InputError
+from hooked_tabular.model.cache import ActivationCache, ReplayingCache, View
+from hooked_tabular.model.loading import load, saved
+from hooked_tabular.model.network import Network
+from hooked_tabular.system import checksums, memory
+from hooked_tabular.system.devices import Device, choose_device
+
+HookList = Iterable[tuple[names.NamesFilter, HookFunction]]
+
+
+def _stacked(weight: str) -> property:
+    def stack(model: Network) -> dict[str, Tensor]:
+        return {
+            name: torch.stack([getattr(b.sublayers[name], weight).detach() for b in model.blocks])
+            for name, sublayer in model.blocks[0].sublayers.items()
+            if hasattr(sublayer, weight)
+        }
+
+    return property(stack, doc=f"For each sublayer that has one, `{weight}` stacked over layers.")
+
+
+class HookedTabularTransformer(Network):
+    """A tabular foundation model whose every activation can be read and replaced."""
+
+    checkpoint: Path | None = None
+    """The file that the weights were read from."""
+    _hashed: tuple[bytes, str] | None = None
+
+    W_Q, W_K, W_V, W_O = map(_stacked, ("W_Q", "W_K", "W_V", "W_O"))
+    W_in, W_out = map(_stacked, ("W_in", "W_out"))
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_path: str | Path,
+        task: Task | None = None,
+        device: Device = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> HookedTabularTransformer:
+        """Load a registered name, a publisher's checkpoint, or a `save_pretrained` folder.
+
+        The device defaults to CUDA where there is one.
+        """
+        model, path = load.load(cls, name_or_path, task, choose_device(device), dtype)
+        model.checkpoint = path
+        return model
+
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write the config and weights, which `from_pretrained(folder)` reads back."""
+        saved.write(Path(folder), self.cfg, self.state_dict())
+
+    def weights_hash(self) -> str:
+        """SHA-256 of the current weights, whatever file they came from."""
+        now = checksums.quick(self)
+        if self._hashed is None or self._hashed[0] != now:
+            self._hashed = now, checksums.sha256(self)
+        return self._hashed[1]
+
+    def __repr__(self) -> str:
+        cfg, millions = self.cfg, sum(weight.numel() for weight in self.parameters()) / 1e6
+        lines = [
+            f"HookedTabularTransformer: {cfg.family}, {cfg.task}, {millions:,.1f}M parameters in "
+            f"{str(self.dtype).removeprefix('torch.')} on {self.device}"
+        ]
+        for stage in self.stages:
+            blocks = self.blocks_of(stage)
+            heads = max(getattr(s, "n_heads", 0) for s in blocks[0].sublayers.values())
+            lines.append(
+                f"  {stage}: {len(blocks)} × ({', '.join(blocks[0].sublayers)}), "
+                f"d_model {blocks[0].hook_write.sizes['d_model']}, {heads} heads"
+            )
+        n_hooks = sum(len(p.fwd_hooks) + len(p.bwd_hooks) for p in self.points.values())
+        in_use = f"{n_hooks} hook{'s' * (n_hooks != 1)} attached"
+        return "\n".join([*lines, f"  {len(self.points)} hook points, {in_use}"])
+
+    @property
+    def hook_dict(self) -> HookDict:
+        """Every hook point by name. It prints as a table, and has `to_frame()`."""
+        return HookDict(self.points)
+
+    def add_hook(
+        self,
+        name: names.NamesFilter,
+        hook: HookFunction,
+        dir: Direction = "fwd",
+        is_permanent: bool = False,
+    ) -> None:
+        """Attach `hook(activation, hook)` until `reset_hooks`."""
+        for match in names.select(name, self.points):
+            self.points[match].add_hook(hook, dir, is_permanent)
+
+    def reset_hooks(self, clear_contexts: bool = True, including_permanent: bool = False) -> None:
+        for point in self.points.values():
+            for handle in (*point.fwd_hooks, *point.bwd_hooks):
+                if including_permanent or not handle.permanent:
+                    handle.remove()
+            if clear_contexts:
+                point.ctx.clear()
+
+    @contextmanager
+    def hooks(
+        self, fwd_hooks: HookList = (), bwd_hooks: HookList = ()
+    ) -> Iterator[HookedTabularTransformer]:
+        """A scope in which these `(name or filter, function)` pairs are attached.
+
+        A backward hook belongs to the runs made in the scope, whenever their gradients are taken.
+        """
+
+        def attach(pairs: HookList, direction: Direction) -> Iterator[HookHandle]:
+            for pair in pairs:
+                if not isinstance(pair, tuple | list) or len(pair) != 2:
+                    raise HookError(f"Hooks are a list of (name, function) pairs; got {pair!r}.")
+                for name in names.select(pair[0], self.points):
+                    yield self.points[name].add_hook(pair[1], direction)
+
+        with attached(chain(attach(fwd_hooks, "fwd"), attach(bwd_hooks, "bwd"))):
+            yield self
+
+    def run_with_hooks(
+        self,
+        inputs: Table | Inputs,
+        fwd_hooks: HookList = (),
+        bwd_hooks: HookList = (),
+        grad: bool = False,
+    ) -> Output:
+        """One run with these hooks attached."""
+        bwd_hooks = list(bwd_hooks)
+        with self.hooks(fwd_hooks, bwd_hooks):
+            return self(inputs, grad=grad or bool(bwd_hooks))
+
+    def run_with_cache(
+        self,
+        inputs: Table | Inputs,
+        names_filter: names.NamesFilter | None = None,
+        rows: Rows = None,
+        tokens: Tokens = None,
+        device: Device = None,
+        remove_batch_dim: bool = False,
+        incl_bwd: bool = False,
+        dtype: torch.dtype | None = None,
+        grad: bool = False,
+    ) -> tuple[Output, ActivationCache]:
+        """One run, and its activations.
+
+        Without `names_filter` every name is available: the cache stores block inputs, and replays
+        a block when it is indexed. With it, exactly the named entries are stored. `rows` and
+        `tokens` select within each entry; `device` and `dtype` apply to the entries only. With
+        `incl_bwd`, call `.backward()` on a score of the output to fill `cache[name + "_grad"]`.
+        """
+        inputs = self.encode(inputs)
+        view = View(rows, tokens, device, dtype, remove_batch_dim)
+        cache: ActivationCache
+        if names_filter is None:
+            cache = ReplayingCache(self, self.layouts(inputs), view, incl_bwd)
+        else:
+            chosen = names.select(names_filter, self.points)
+            cache = ActivationCache(self, chosen, self.layouts(inputs), view, incl_bwd)
+        memory.require(
+            cache.storage_bytes(self.dtype),
+            torch.device(device or self.device),
+            "This cache",
+            'Name fewer entries in names_filter, and select with rows="test" or tokens="label".',
+        )
+        with attached(cache.recorders()):
+            output = self(inputs, grad=grad or incl_bwd)
+        if incl_bwd:
+            output = output.view_as(output)  # a node ahead of every hook point in the backward pass
+            cache.await_backward(output)
+        return output, cache
+
+    def decode(
+        self, output: Float[Tensor, "*depth batch test_row output"], inputs: Table | Inputs
+    ) -> Tensor:
+        """Class probabilities, or predictions in the target's units, at the model's temperature."""
+        inputs = self.encode(inputs)
+        output = output.to(torch.promote_types(output.dtype, torch.float32))
+        if self.unembed.readout is None:
+            return (output / self.cfg.temperature).softmax(dim=-1)
+        prediction = self.unembed.readout(output, self.cfg.temperature)
+        return inputs.encoding.to_units(prediction) if inputs.encoding else prediction
+
+    @torch.no_grad()
+    def predict_proba(self, table: Table | Inputs) -> np.ndarray:
+        """`[test row, class]`, in the order of `layout.classes`, which for a table is sorted.
+
+        `Inputs` built directly keep their batch axis.
+        """
+        if self.cfg.task != "classification":
+            raise InputError("predict_proba needs a classifier, and this model is a regressor.")
+        inputs = self.encode(table)
+        return _unbatch(self.decode(self(inputs), inputs).cpu().numpy(), inputs)
+
+    @torch.no_grad()
+    def predict(self, table: Table | Inputs) -> np.ndarray:
+        """The likeliest class or the predicted value of each test row, as the table writes it."""
+        inputs = self.encode(table)
+        decoded = self.decode(self(inputs), inputs)
+        if self.cfg.task == "regression":
+            return _unbatch(decoded.cpu().numpy(), inputs)
+        winners = zip(inputs.classes, decoded.argmax(dim=-1), strict=True)
+        labels = torch.stack([classes[best] for classes, best in winners])
+        return _unbatch(inputs.original_labels(labels), inputs)
+
+
+def _unbatch(values: np.ndarray, inputs: Inputs) -> np.ndarray:
+    return values[0] if inputs.encoding and len(values) == 1 else values

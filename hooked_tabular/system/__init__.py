@@ -1,0 +1,1 @@
+"""The machine: its memory, its devices and its files."""

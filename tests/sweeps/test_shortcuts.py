@@ -1,0 +1,201 @@
+"""Each shortcut against the same run without it."""
+
+from collections import Counter
+
+import pytest
+import torch
+from helpers import CLEARLY, assert_same, disturb, make_table, noise_like
+from torch.overrides import TorchFunctionMode
+
+from hooked_tabular import ablations, corruptions, patching
+from hooked_tabular.components import kernels
+from hooked_tabular.effects import causal, causal_effects
+from hooked_tabular.patching import shared_context
+from hooked_tabular.sweeps.runs import recording
+from hooked_tabular.system import memory
+
+WATCHING = [("unembed.hook_out", lambda x, hook: None)]
+"""A hook after the blocks turns off a sweep's batches and its other shortcuts."""
+
+
+@pytest.fixture
+def pair(table):
+    return table, corruptions.shuffle_labels(corruptions.shuffle_column(table, "c0"))
+
+
+@pytest.mark.parametrize("rows", [None, "test", [-1, -3]])
+@pytest.mark.parametrize(
+    ("site", "by"),
+    [
+        ("sample_attn.hook_z", ("layer", "head")),
+        ("sample_attn.hook_pattern", ("layer", "head")),
+        ("mlp.hook_out", ("layer", "token")),
+        ("hook_write", "layer"),
+        ("hook_resid_pre", ("layer", "token")),
+    ],
+)
+def test_patching(model, pair, site, by, rows):
+    options = {"rows": rows, "reduce": None, "layers": [0, 2]}
+    fast = patching.activation_patch(model, *pair, site, by, **options)
+    with model.hooks(WATCHING):
+        assert_same(fast, patching.activation_patch(model, *pair, site, by, **options), 1e-5)
+    assert abs(fast).max() > CLEARLY / 10
+
+
+def test_variants_that_are_finished_early(model, pair, monkeypatch):
+    arguments = model, *pair, "sample_attn.hook_q", ("layer", "row")
+    together = patching.activation_patch(*arguments, rows="test")
+    monkeypatch.setattr(shared_context, "MOST_CARRIED", 1)
+    monkeypatch.setattr(shared_context, "MOST_PATCHED", 1)
+    monkeypatch.setattr(kernels, "CPU_TILE", 1000)
+    assert_same(patching.activation_patch(*arguments, rows="test"), together, 1e-5)
+
+
+def test_patching_test_rows_computes_the_context_far_less_often(tiny, pair, monkeypatch):
+    model, counts, attend = tiny(), Counter(), kernels.F.scaled_dot_product_attention
+
+    def count(q, k, v, **options):
+        counts[rows] += q.numel() * (q.shape[-2] == k.shape[-2] == 20)
+        return attend(q, k, v, **options)
+
+    monkeypatch.setattr(kernels.F, "scaled_dot_product_attention", count)
+    for rows in ("test", None):
+        patching.activation_patch(model, *pair, "mlp.hook_post", ("layer", "neuron"), rows=rows)
+    assert counts["test"] < counts[None] / 5
+
+
+def test_attribution_one_block_at_a_time(model, pair, monkeypatch):
+    arguments = model, *pair, "sample_attn.hook_z", ("layer", "head")
+    whole = patching.attribution_patch(*arguments)
+    one_block = model.saved_for_backward(model.blocks[0], model.layouts(pair[0]))
+    monkeypatch.setattr(memory, "fits", lambda size, device: size <= one_block * 1.5)
+    monkeypatch.setattr(memory, "require", lambda *args: None)
+    monkeypatch.setattr(kernels, "CPU_TILE", 500)
+    assert_same(patching.attribution_patch(*arguments), whole, 1e-6)
+    assert all(weight.requires_grad for weight in model.parameters())
+
+
+@pytest.mark.parametrize("unit", ["layer", "head"])
+def test_donors_in_groups_and_tiles_written_in_place(model, table, unit, monkeypatch):
+    ablation = ablations.Resample([make_table(seed=seed) for seed in (1, 2, 3)])
+    together = causal_effects(model, table, ablation, unit, reduce=None)
+    monkeypatch.setattr(causal, "DONOR_BYTES", 1)
+    monkeypatch.setattr(kernels, "CPU_TILE", 700)
+    apart = causal_effects(model, table, ablation, unit, reduce=None)
+    for kind in ("te", "de"):
+        assert_same(apart[kind], together[kind], 1e-5)
+
+
+def test_tiles_never_overwrite_what_a_cache_holds(model, table, monkeypatch):
+    name = "blocks.1.sample_attn.hook_resid"
+    with model.hooks([(name, disturb)]):
+        _, expected = model.run_with_cache(table, lambda name: True)
+        monkeypatch.setattr(kernels, "CPU_TILE", 300)
+        _, cache = model.run_with_cache(table)
+    for stored in (name, *(n for n in cache if n.endswith(("hook_resid_pre", "hook_features")))):
+        assert_same(cache[stored], expected[stored], 1e-5)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn(model, table, monkeypatch):
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: False)
+    plain = model(table)
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(kernels, "LEAST_ONEDNN_PRODUCT", 1)
+    monkeypatch.setattr(kernels, "LEAST_ONEDNN_HEAD", 1)
+    monkeypatch.setattr(kernels, "ONEDNN_SCORES", 150)
+    with torch.profiler.profile() as profile:
+        assert_same(model(table), plain, 1e-5)
+    assert {"mkldnn::_linear_pointwise", "aten::exp2_"} <= {e.key for e in profile.key_averages()}
+    assert model(table, grad=True).requires_grad
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("offset", [0, -40, 40])
+def test_onednn_attention_with_scores_of_any_size(offset, monkeypatch):
+    """The heads range from flat to far beyond what an exponential can hold in float32."""
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
+    q, k, v = (noise_like(torch.empty(2, 600, 1, 12, 16), seed) for seed in range(3))
+    q, k = q * torch.logspace(-2, 2, 12)[:, None], k + offset
+    with torch.no_grad():
+        z = kernels.fused_attention(q, k, v, kernels.ROW_AXIS)
+    plain = kernels.fused_attention(q, k, v, kernels.ROW_AXIS)
+    exact = kernels.fused_attention(q.double(), k.double(), v.double(), kernels.ROW_AXIS)
+    ours, theirs = ((x - exact).abs().amax(dim=(0, 1, 2, 4)) for x in (z, plain))
+    assert not z.equal(plain)
+    assert (ours <= 3 * theirs + 1e-6).all()
+
+
+def test_weights_that_overflow_only_in_their_sum(monkeypatch):
+    monkeypatch.setattr(kernels, "prefers_onednn", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(kernels, "LEAST_ONEDNN_HEAD", 1)
+    k = torch.tensor([87.0, -87.0]).repeat(50).view(1, 100, 1, 1, 1)
+    with torch.no_grad():
+        z = kernels.fused_attention(torch.ones_like(k), k, torch.full_like(k, 0.01), 1)
+    assert_same(z, torch.full_like(k, 0.01), 1e-7)
+
+
+def test_a_run_never_overwrites_the_stream_that_it_is_given(model, table, monkeypatch):
+    resid, layout = model.input_to_embed(table)
+    expected, before = model.resume(resid, layout, 0), resid.clone()
+    monkeypatch.setattr(kernels, "CPU_TILE", 300)
+    assert_same(model.resume(resid, layout, 0), expected, 1e-5)
+    assert resid.equal(before)
+
+
+@pytest.mark.parametrize("point", ["hook_resid_pre", "hook_write", "hook_resid_post"])
+def test_tiles_never_overwrite_what_a_sweep_has_recorded(model, table, point, monkeypatch):
+    points = [block.points[point] for stage in model.stages for block in model.blocks_of(stage)]
+    with recording(points) as expected:
+        model(table)
+    monkeypatch.setattr(kernels, "CPU_TILE", 300)
+    with recording(points) as values:
+        model(table)
+    for one in points:
+        assert_same(values[one], expected[one], 1e-5)
+
+
+class Waits(TorchFunctionMode):
+    """Counts the calls that would make the host wait for a GPU."""
+
+    NAMES = {"cpu", "item", "numpy", "tolist", "nonzero", "unique", "__bool__", "__float__"}
+    count = 0
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        self.count += func.__name__ in self.NAMES
+        return func(*args, **(kwargs or {}))
+
+
+def test_a_longer_sweep_waits_for_the_device_no_more_often(model, pair):
+    table = model.encode(pair[0])
+    heads = {"by": ("layer", "head"), "reduce": "balanced"}
+    for sweep in (
+        lambda **o: causal_effects(model, table, ablations.Resample(table), "head", **o),
+        lambda **o: patching.activation_patch(model, *pair, "sample_attn.hook_z", **heads, **o),
+        lambda **o: patching.activation_patch(model, *pair, "mlp.hook_in", rows="test", **o),
+        lambda **o: patching.path_patch(model, *pair, "sample_attn.hook_z", **heads, **o),
+    ):
+        counts = []
+        for layers in ([1], None):
+            with Waits() as waits:
+                sweep(layers=layers)
+            counts.append(waits.count)
+        assert 0 < counts[0] == counts[1]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_sweeps_give_the_cpus_results(tiny, family, pair):
+    def sweeps(model):
+        heads = (*pair, "sample_attn.hook_z", ("layer", "head"))
+        return [
+            causal_effects(model, pair[0], ablations.Resample(pair[1]), "head")["ce"],
+            patching.activation_patch(model, *heads),
+            patching.activation_patch(model, *heads, rows="test"),
+            patching.attribution_patch(model, *heads),
+            patching.path_patch(model, *heads),
+        ]
+
+    for ours, expected in zip(
+        sweeps(tiny(family, device="cuda")), sweeps(tiny(family)), strict=True
+    ):
+        assert_same(ours, expected)
