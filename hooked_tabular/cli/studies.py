@@ -11,7 +11,7 @@ from hooked_tabular.cli.options import Cluster, Device, Model, Out, Reading, See
 
 if TYPE_CHECKING:
     from hooked_tabular.studies.subjects import Subject
-    from hooked_tabular.studies.tables import Tables
+    from hooked_tabular.studies.tables import NamedTables
 
 Files = Annotated[
     list[Path] | None,
@@ -121,7 +121,7 @@ def set_up(
     task: str | None,
     seed: int,
     device: str | None,
-) -> tuple[list["Subject"], "Tables"]:
+) -> tuple[list["Subject"], "NamedTables"]:
     """A study's models and its tables."""
     from hooked_tabular.studies import tables as sources
     from hooked_tabular.studies.subjects import Subject
@@ -130,7 +130,7 @@ def set_up(
     if not files and (about_files := reading.given().keys() - {"n_context", "n_test"}):
         flag = min(about_files).replace("_", "-")
         raise typer.BadParameter(f"--{flag} describes files, and none was given.")
-    tables: Tables = sources.from_files(files or [], seed=seed, **reading.given())
+    tables: NamedTables = sources.from_files(files or [], seed=seed, **reading.given())
     tables = {**tables, **sources.from_openml(task_ids, *sampling)}
     if not models:
         if task is None:

@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hooked_tabular.data.meaning import Meaning
+from hooked_tabular.data.encoding import Encoding
 from hooked_tabular.errors import InputError, some
 
 Labels = Float[Tensor, "batch row"]
@@ -28,7 +28,7 @@ class Inputs:
     y_test: Labels | None = None
     categorical: Sequence[int] = ()
     """The columns of `x` that hold category codes."""
-    encoding: Meaning | None = None
+    encoding: Encoding | None = None
     row_ids: np.ndarray | None = None
 
     def __post_init__(self) -> None:

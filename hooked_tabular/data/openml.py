@@ -8,7 +8,7 @@ import pandas as pd
 from hooked_tabular.errors import InputError, MissingPackageError
 
 
-class Task(NamedTuple):
+class SplitData(NamedTuple):
     name: str
     x: pd.DataFrame
     y: pd.Series
@@ -16,7 +16,7 @@ class Task(NamedTuple):
     test: np.ndarray
 
 
-def fetch(task_id: int, fold: int, repeat: int) -> Task:
+def fetch(task_id: int, fold: int, repeat: int) -> SplitData:
     """Through the `openml` package, with its server, cache and settings."""
     try:
         import openml
@@ -32,4 +32,4 @@ def fetch(task_id: int, fold: int, repeat: int) -> Task:
     except Exception as error:  # its own errors, its HTTP client's, its parsers' and the OS's
         reason = " ".join(str(error).split()) or repr(error)
         raise InputError(f"Cannot get the OpenML task {task_id!r}: {reason}") from None
-    return Task(dataset.name, x, y, train, test)
+    return SplitData(dataset.name, x, y, train, test)

@@ -12,7 +12,7 @@ from hooked_tabular.components.unembed import Output
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.core.hooks import HookedModule
 from hooked_tabular.core.layout import Crop, Layout, Resid
-from hooked_tabular.data.encoding import encode
+from hooked_tabular.data.encoder import encode
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, check_choice

@@ -19,7 +19,7 @@ from hooked_tabular.errors import (
 )
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.studies.subjects import Subject
-from hooked_tabular.studies.tables import Tables, sample_tables
+from hooked_tabular.studies.tables import NamedTables, sample_tables
 
 SCORE_FLOOR = 1e-6
 """The least that a clean score counts for, when effects are divided by it."""
@@ -33,7 +33,7 @@ class Pool:
     """
 
     def __init__(
-        self, subjects: Sequence[Subject], tables: Tables, n_donors: int, seed: int, here: bool
+        self, subjects: Sequence[Subject], tables: NamedTables, n_donors: int, seed: int, here: bool
     ) -> None:
         """`here` says whether the tables will run in this process, and so must fit in it."""
         if not tables:

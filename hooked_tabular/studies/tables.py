@@ -13,7 +13,7 @@ from hooked_tabular.data.frames import listed, matching_columns
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, TooLargeError, some
 
-Tables = Mapping[str, Table | Exception]
+NamedTables = Mapping[str, Table | Exception]
 """By name. An error stands for a table that could not be read, which the study will report."""
 
 MOST_CLASSES = 10
@@ -88,7 +88,7 @@ def sample_tables(
     }
 
 
-def one_task(tables: Tables) -> tuple[Task, Tables]:
+def one_task(tables: NamedTables) -> tuple[Task, NamedTables]:
     """The task that most of the tables have, and the tables with an error for each of the rest.
 
     A target is a quantity if it is a number with more than ten values.

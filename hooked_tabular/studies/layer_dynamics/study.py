@@ -15,7 +15,7 @@ from hooked_tabular.studies import intervals, jobs, output
 from hooked_tabular.studies.layer_dynamics.measure import CLEAN, measure_table
 from hooked_tabular.studies.pool import Pool
 from hooked_tabular.studies.subjects import ModelOrName, Subject
-from hooked_tabular.studies.tables import Tables
+from hooked_tabular.studies.tables import NamedTables
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -46,7 +46,7 @@ class Study:
 
 def run(
     model: ModelOrName | Subject,
-    tables: Tables,
+    tables: NamedTables,
     out: str | Path,
     settings: Settings | None = None,
     model_name: str | None = None,

@@ -16,7 +16,7 @@ from hooked_tabular.studies.self_repair import comparison, report
 from hooked_tabular.studies.self_repair.measure import Settings, measure_table
 from hooked_tabular.studies.self_repair.report import Study
 from hooked_tabular.studies.subjects import ModelOrName, Subject
-from hooked_tabular.studies.tables import Tables
+from hooked_tabular.studies.tables import NamedTables
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,7 +32,7 @@ class Comparison:
 
 def run(
     model: ModelOrName | Subject,
-    tables: Tables,
+    tables: NamedTables,
     out: str | Path,
     settings: Settings | None = None,
     model_name: str | None = None,
@@ -51,7 +51,7 @@ def run(
 
 def compare(
     models: Sequence[ModelOrName | Subject] | Mapping[str, ModelOrName],
-    tables: Tables,
+    tables: NamedTables,
     out: str | Path,
     settings: Settings | None = None,
     progress: bool = True,

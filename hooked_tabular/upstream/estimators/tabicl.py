@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from hooked_tabular.core.config import Task
+from hooked_tabular.data.encoding import Encoding
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.meaning import Meaning
 from hooked_tabular.families.shared.base import Checkpoint
 from hooked_tabular.upstream.estimators.adapter import Adapter, on_tensors
 from hooked_tabular.upstream.estimators.attached import AttachedModel
@@ -43,8 +43,8 @@ class TabICLAdapter(Adapter):
     def replacements(self, model: AttachedModel) -> dict[str, Any]:
         original = self.estimator.ensemble_generator_
         generator, module = copy(original), copy(self.estimator.model_)
-        meanings = list(self._meanings(model))
-        waiting: list[Meaning] = []
+        meanings = list(self._encodings(model))
+        waiting: list[Encoding] = []
 
         def transform(*args: Any, **kwargs: Any) -> Any:
             waiting[:] = meanings  # once per prediction, after which the members come in order
@@ -71,14 +71,14 @@ class TabICLAdapter(Adapter):
         generator.transform, module._inference_forward = transform, forward
         return {"ensemble_generator_": generator, "model_": module}
 
-    def _meanings(self, model: AttachedModel) -> Iterator[Meaning]:
+    def _encodings(self, model: AttachedModel) -> Iterator[Encoding]:
         estimator, generator = self.estimator, self.estimator.ensemble_generator_
         kept = zip(self._encoded_columns(), generator.unique_filter_.features_to_keep_, strict=True)
         columns = [column for column, varies in kept if varies]
         members = [member for group in generator.ensemble_configs_.values() for member in group]
         scaler = getattr(estimator, "y_scaler_", None)
         for i, (order, codes) in enumerate(members):
-            yield Meaning(
+            yield Encoding(
                 family=model.cfg.family,
                 task=self.task,
                 columns=self.columns,
@@ -100,5 +100,5 @@ class TabICLAdapter(Adapter):
 
 def _with_columns(inputs: Inputs, source: Inputs, order: list[int]) -> Inputs:
     assert inputs.encoding is not None
-    meaning = replace(inputs.encoding, kept=tuple(source.columns[j] for j in order))
-    return replace(inputs, x=source.x[:, :, order], encoding=meaning)
+    encoding = replace(inputs.encoding, kept=tuple(source.columns[j] for j in order))
+    return replace(inputs, x=source.x[:, :, order], encoding=encoding)

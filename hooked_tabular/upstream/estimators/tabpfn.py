@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from hooked_tabular.core.config import Task
+from hooked_tabular.data.encoding import Encoding
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.meaning import Meaning
 from hooked_tabular.families.shared.base import Checkpoint
 from hooked_tabular.upstream.estimators.adapter import Adapter, on_tensors
 from hooked_tabular.upstream.estimators.attached import AttachedModel
@@ -99,7 +99,7 @@ class TabPFNAdapter(Adapter):
         number = [other.estimator_id for other in self.ensemble.configs].index(config.estimator_id)
         target = getattr(config, "target_transform", None)
         sources = sources | _one_hot_sources(member.cpu_preprocessor, sources)
-        meaning = Meaning(
+        encoding = Encoding(
             family=model.cfg.family,
             task=self.task,
             columns=self.columns,
@@ -112,7 +112,7 @@ class TabPFNAdapter(Adapter):
         n_fitted, subsets = self.estimator.n_train_samples_, self.ensemble.subsample_row_indices
         context = np.arange(n_fitted) if subsets is None else subsets[number]
         ids = np.concatenate([context, n_fitted + np.arange(len(X_test))])
-        return Inputs(x.transpose(0, 1).float(), y[None], encoding=meaning, row_ids=ids)
+        return Inputs(x.transpose(0, 1).float(), y[None], encoding=encoding, row_ids=ids)
 
     def _classes(self, config: Any, y: Tensor) -> np.ndarray:
         classes, codes = self.estimator.classes_, config.class_permutation
