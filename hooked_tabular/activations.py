@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
-import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -15,19 +13,17 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
-from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular import activation_folder
+from hooked_tabular.activation_folder import Vectors
 from hooked_tabular.core.layout import Layout, Rows, Tokens
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError, TooLargeError, naming
+from hooked_tabular.errors import InputError, naming
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.sweeps.runs import depth_points, find_points, progress_bar
-from hooked_tabular.system.storage import replacing
 
 Tables = Table | Inputs | Iterable[Table | Inputs] | Mapping[str, Table | Inputs]
 
-FORMAT = {"format": "hooked_tabular.activations", "format_version": 1}
-MANIFEST = "activations.json"
 MOST_IN_MEMORY = 2**30
 """Bytes. A larger collection without a folder goes to a temporary one."""
 
@@ -47,17 +43,8 @@ class Activations:
 
     @classmethod
     def load(cls, folder: str | Path) -> Activations:
-        """Open a folder that `collect` finished."""
-        try:
-            manifest = json.loads((Path(folder) / MANIFEST).read_bytes())
-            if not FORMAT.items() <= manifest.items():
-                raise ValueError(f"its format is not {FORMAT}")
-            values = {
-                name: np.load(Path(folder) / f"{name}.npy", "r") for name in manifest["names"]
-            }
-        except (OSError, ValueError) as error:
-            raise InputError(f"{folder} holds no finished collection: {error}") from None
-        return cls(values, pd.DataFrame(manifest["index"]))
+        """Open a folder that `collect` finished. Each file is read once, to check it."""
+        return cls(*activation_folder.read(Path(folder)))
 
 
 def encode_all(model: HookedTabularTransformer, tables: Tables) -> dict[str | int, Inputs]:
@@ -108,29 +95,24 @@ def collect(
         _index(name, encoded[name], layout, rows, tokens) for name, layout in layouts.items()
     ]
     index = pd.concat(indices, ignore_index=True)
-    result, path = _allocate(points, next(iter(layouts.values())), index, folder)
+    first = next(iter(layouts.values()))
+    widths = {point.name: prod(point.shape(first)[3:]) for point in points}
 
-    start = 0
-    with progress_bar(len(encoded), "tables", progress) as bar:
-        for inputs, part in zip(encoded.values(), indices, strict=True):
-            _, cache = model.run_with_cache(
-                inputs, list(result.values), rows, tokens, "cpu", dtype=torch.float32
-            )
-            for name, array in result.values.items():
-                array[start : start + len(part)] = cache[name].reshape(len(part), -1).numpy()
-            start += len(part)
-            bar.update()
-    if path is not None:
-        for array in result.values.values():
-            array.flush()  # type: ignore[attr-defined]
-        manifest = {
-            "model": model.weights_hash(),
-            "names": list(result.values),
-            "index": index.to_dict("list"),
-        }
-        with replacing(path / MANIFEST) as unfinished:  # last, so that it marks a finished folder
-            unfinished.write_text(json.dumps(FORMAT | manifest, default=str))
-    return result
+    def parts() -> Iterator[Vectors]:
+        with progress_bar(len(encoded), "tables", progress) as bar:
+            for inputs, part in zip(encoded.values(), indices, strict=True):
+                _, cache = model.run_with_cache(
+                    inputs, list(widths), rows, tokens, "cpu", dtype=torch.float32
+                )
+                yield {name: cache[name].reshape(len(part), -1).numpy() for name in widths}
+                bar.update()
+
+    if folder is None and 4 * len(index) * sum(widths.values()) <= MOST_IN_MEMORY:
+        return Activations(_joined(parts(), len(index), widths), index)
+    temporary = TemporaryDirectory(prefix="activations-") if folder is None else None
+    path = Path(temporary.name if temporary else str(folder))
+    values = activation_folder.write(path, index, widths, parts(), model.weights_hash())
+    return Activations(values, index, temporary)
 
 
 def _index(
@@ -153,26 +135,11 @@ def _index(
     return chosen.merge(by_token, how="cross")
 
 
-def _allocate(
-    points: list[HookPoint], layout: Layout, index: pd.DataFrame, folder: str | Path | None
-) -> tuple[Activations, Path | None]:
-    shapes = {point.name: (len(index), prod(point.shape(layout)[3:])) for point in points}
-    size = 4 * sum(map(prod, shapes.values()))
-    if folder is None and size <= MOST_IN_MEMORY:
-        return Activations(
-            {n: np.empty(shape, np.float32) for n, shape in shapes.items()}, index
-        ), None
-    temporary = None if folder is not None else TemporaryDirectory(prefix="activations-")
-    path = Path(temporary.name if temporary else str(folder))
-    path.mkdir(parents=True, exist_ok=True)
-    if any(path.iterdir()):
-        raise InputError(f"{path} is not empty. Choose another folder.")
-    if size > (free := shutil.disk_usage(path).free):
-        raise TooLargeError(
-            f"This collection needs {size / 1e9:,.2f} GB, and {path} has {free / 1e9:,.2f} GB free."
-        )
-    maps = {
-        n: np.lib.format.open_memmap(path / f"{n}.npy", "w+", np.float32, shape)
-        for n, shape in shapes.items()
-    }
-    return Activations(dict(maps), index, temporary), path
+def _joined(parts: Iterable[Vectors], n_samples: int, widths: Mapping[str, int]) -> Vectors:
+    values = {name: np.empty((n_samples, width), np.float32) for name, width in widths.items()}
+    start = 0
+    for part in parts:
+        for name, vectors in part.items():
+            values[name][start : start + len(vectors)] = vectors
+        start += len(vectors)
+    return values

@@ -1,7 +1,9 @@
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 
 from hooked_tabular import HookedTabularTransformer, Table
@@ -37,6 +39,18 @@ def assert_same(actual, expected, tolerance=TOLERANCE):
         torch.as_tensor(np.array(x) if not torch.is_tensor(x) else x) for x in (actual, expected)
     )
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0, check_dtype=False)
+
+
+@contextmanager
+def disk_full_at(n_bytes):
+    """The system refuses to grow any file past this size, part of the way through a write."""
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def gap(a, b):

@@ -14,8 +14,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from hooked_tabular.components.unembed import Unembed
@@ -28,9 +26,9 @@ from hooked_tabular.lens.logit import Outputs, streams_for_head
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.sweeps.runs import progress_bar
 from hooked_tabular.system import memory
-from hooked_tabular.system.storage import replacing
+from hooked_tabular.system.formats import Format
 
-FORMAT = {"format": "hooked_tabular.tuned_lens", "format_version": "1"}
+FORMAT = Format("hooked_tabular.tuned_lens", 2, "a tuned lens", CheckpointError, checked_since=2)
 N_CONTEXT, N_TEST, MOST_COLUMNS = 100, 60, 12
 TABLES_PER_STEP, RATE = 8, 1e-3
 
@@ -93,26 +91,19 @@ class TunedLens:
         return torch.stack([*outputs, head.decode(streams[-1], layout).float()])
 
     def save(self, path: str | Path) -> None:
-        """One safetensors file, with the hash of the model in its header."""
-        tensors = {name: x.cpu().contiguous() for name, x in self.decoders.state_dict().items()}
-        with replacing(Path(path)) as unfinished:
-            save_file(tensors, unfinished, FORMAT | {"model": self.model_hash})
+        """One safetensors file, with a checksum and the hash of the model in its header."""
+        FORMAT.write_tensors(Path(path), self.decoders.state_dict(), {"model": self.model_hash})
 
     @classmethod
     def load(cls, path: str | Path, model: HookedTabularTransformer) -> TunedLens:
         lens = cls(model)
+        tensors, fields = FORMAT.read_tensors(Path(path))
+        lens.model_hash = str(fields.get("model"))
+        lens._check(model, f"The lens in {path}")
         try:
-            with safe_open(path, "pt") as file:
-                header = file.metadata() or {}
-                if not FORMAT.items() <= header.items():
-                    raise CheckpointError(
-                        f"{path} is not a tuned lens in format version 1: {header}."
-                    )
-                lens.model_hash = header["model"]
-                lens._check(model, f"The lens in {path}")
-                lens.decoders.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-        except (OSError, SafetensorError) as error:
-            raise CheckpointError(f"Cannot read the lens in {path}: {error}") from None
+            lens.decoders.load_state_dict(dict(tensors))
+        except RuntimeError as error:  # a file of version 1 has only its shapes to be checked by
+            raise CheckpointError(f"{path} is damaged: {error}") from None
         return lens
 
     def _check(self, model: HookedTabularTransformer, what: str) -> None:

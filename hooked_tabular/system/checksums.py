@@ -1,7 +1,10 @@
-"""Telling whether weights have changed. Version counters would miss an edit through `.data`."""
+"""Telling whether weights or files have changed. Version counters miss an edit through `.data`."""
 
 import hashlib
+import json
+from collections.abc import Mapping
 from itertools import chain
+from pathlib import Path
 
 import torch
 import xxhash
@@ -36,5 +39,22 @@ def quick(module: nn.Module) -> bytes:
     return digest.digest()
 
 
+def of_content(fields: object, tensors: Mapping[str, Tensor]) -> str:
+    """Of what JSON can hold, and of tensors with their names, shapes and dtypes."""
+    digest = xxhash.xxh3_128(json.dumps(fields, sort_keys=True).encode())
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        digest.update(json.dumps([name, tensor.shape, str(tensor.dtype)]).encode())
+        digest.update(_bytes(tensor))
+    return digest.hexdigest()
+
+
+def of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
 def _bytes(tensor: Tensor) -> memoryview:
-    return tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data
+    # A tensor of one value or none counts as contiguous with any stride, which `view` refuses.
+    flat = tensor.cpu().contiguous().as_strided([tensor.numel()], [1])
+    return flat.view(torch.uint8).numpy().data

@@ -31,3 +31,9 @@ def replacing(path: Path) -> Iterator[Path]:
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)
+
+
+def remove_unfinished(folder: Path) -> None:
+    """Free the space of what `replacing` left there when its process was killed."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}*.part"):
+        path.unlink(missing_ok=True)

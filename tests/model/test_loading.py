@@ -108,16 +108,16 @@ def test_damaged_files_are_refused(tiny, tiny_path, tmp_path):
     tensors = {k: v.clone() for k, v in load_file(tmp_path / "model.safetensors").items()}
     del tensors["embed.label.bias"]
     save_file(tensors, tmp_path / "model.safetensors")
-    with pytest.raises(CheckpointError, match="Missing: 'embed.label.bias'"):
+    with pytest.raises(CheckpointError, match="model.safetensors: it is damaged"):
         load(tmp_path)
 
 
 def test_a_later_format_is_refused(tiny, tmp_path):
     tiny().save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
-    assert config["format_version"] == 1
-    (tmp_path / "config.json").write_text(json.dumps(config | {"format_version": 2}))
-    with pytest.raises(CheckpointError, match="version 2.*Upgrade"):
+    assert config["format_version"] == 2
+    (tmp_path / "config.json").write_text(json.dumps(config | {"format_version": 3}))
+    with pytest.raises(CheckpointError, match="version 3.*Upgrade"):
         load(tmp_path)
 
 

@@ -3,44 +3,22 @@
 import json
 import pickle
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor
 
 from hooked_tabular.core.config import TASKS, Task
 from hooked_tabular.errors import CheckpointError, some
 from hooked_tabular.families.shared.base import Checkpoint
+from hooked_tabular.model.loading import saved
+from hooked_tabular.system.formats import LazyTensors
 
-CONFIG_FILE = "config.json"
 HEADER_KEYS = ("config", "architecture_name", "inference_config")
 """What a safetensors file without a config beside it holds as JSON in its header."""
-
-
-class _LazyTensors(Mapping[str, Tensor]):
-    """A safetensors file that is mapped anew for each tensor, so that what has been copied out of
-    it does not stay in memory."""
-
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        with safe_open(file, "pt") as stored:
-            self._names = dict.fromkeys(stored.keys())
-            self.header: dict[str, str] = stored.metadata() or {}
-
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self._names:
-            raise KeyError(name)
-        with safe_open(self._file, "pt") as stored:
-            return stored.get_tensor(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 def weights_file(path: Path, task: Task | None) -> Path:
@@ -67,9 +45,12 @@ def read(file: Path) -> Checkpoint:
         start = stream.read(9)
     if start[8:] == b"{":
         try:
-            tensors = _LazyTensors(file)
+            tensors = LazyTensors(file)
             if "architecture_name" not in tensors.header:
-                return Checkpoint(read_config(file.parent), tensors)
+                config = saved.read_config(file.parent)
+                if saved.is_ours(config):
+                    saved.check(file, tensors.header, config)
+                return Checkpoint(config, tensors)
             header = {key: json.loads(tensors.header.get(key, "null")) for key in HEADER_KEYS}
         except (SafetensorError, json.JSONDecodeError) as error:
             raise CheckpointError(f"it is damaged or cut short ({error})") from None
@@ -77,16 +58,6 @@ def read(file: Path) -> Checkpoint:
     if start.startswith((b"PK", b"\x80")):
         return _read_torch(file)
     raise CheckpointError("it is neither a safetensors file nor a torch checkpoint")
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    try:
-        config = json.loads((folder / CONFIG_FILE).read_bytes())
-    except (OSError, ValueError) as error:
-        raise CheckpointError(f"the {CONFIG_FILE} beside it cannot be read ({error})") from None
-    if not isinstance(config, dict):
-        raise CheckpointError(f"the {CONFIG_FILE} beside it is not a JSON object")
-    return config
 
 
 def _read_torch(file: Path) -> Checkpoint:
