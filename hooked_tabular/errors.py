@@ -43,8 +43,12 @@ class TooLargeError(HookedTabularError, MemoryError):
     """A request that passes a limit or would not fit in memory, refused before it allocates."""
 
 
-class DroppedColumnsWarning(UserWarning):
-    """Columns that are empty or constant in the context rows were left out."""
+class ColumnsWarning(UserWarning):
+    """A column may not be meant as it is used: it looks like an id or a copy of the target, say."""
+
+
+class DroppedColumnsWarning(ColumnsWarning):
+    """Columns were left out: empty or constant in the context rows, or ids or free text."""
 
 
 class LeftOutWarning(UserWarning):

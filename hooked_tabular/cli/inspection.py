@@ -10,7 +10,9 @@ from hooked_tabular.cli.studies import set_up
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file.", dir_okay=False)],
+    file: Annotated[
+        Path, typer.Argument(help="A CSV, ARFF, Parquet or Excel file.", dir_okay=False)
+    ],
     *,
     out: Annotated[
         Path | None,
@@ -32,6 +34,6 @@ def inspect(
         if isinstance(table, Exception):
             raise table
         page = inspection.inspect(subject.load(), table, title=f"{name} in {subject.name}")
-    out = out or Path(f"{file.stem}.html")
+    out = out or Path(f"{name}.html")
     path = page.save(out if out.suffix.lower() in (".html", ".htm") else out / "report.html")
     print(f"Page: {path.resolve()}")

@@ -14,7 +14,10 @@ Model = Annotated[
     str | None, typer.Option(help="A model's name or path.", show_default="a bundled one")
 ]
 TaskOption = Annotated[
-    str | None, typer.Option(help="classification or regression, where that is not clear.")
+    str | None,
+    typer.Option(
+        help="classification or regression.", show_default="the model's, or by the target"
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31, help="Seeds every random draw.")]
 Device = Annotated[str | None, typer.Option(help="A torch device.", show_default="CUDA if present")]
@@ -39,14 +42,20 @@ class Reading:
     categorical: Annotated[
         list[str] | None, _rows(help="A column to read as categories. Repeatable.")
     ] = None
+    drop: Annotated[list[str] | None, _rows(help="A column to leave out. Repeatable.")] = None
+    drop_missing_target: Annotated[
+        bool, _rows("--drop-missing-target", help="Leave out the rows that have no target.")
+    ] = False
     separator: Annotated[str | None, _file(help='One character, or "tab".')] = None
     decimal: Annotated[str | None, _file(help="The decimal mark: . or ,")] = None
     header_line: Annotated[int | None, _file(min=1, help="The line that names the columns.")] = None
     no_header: Annotated[bool, _file("--no-header", help="The first line is data.")] = False
+    row_names: Annotated[bool, _file("--row-names", help="Each line starts with one.")] = False
     skip_footer: Annotated[int | None, _file(min=0, help="Lines at the end to leave out.")] = None
     missing: Annotated[list[str] | None, _file(help="Marks a missing cell. Repeatable.")] = None
     date_format: Annotated[str | None, _file(help="Such as %d/%m/%Y.")] = None
     sheet: Annotated[str | None, _file(help="The name of a workbook's sheet.")] = None
+    member: Annotated[str | None, _file(help="The name of a file in a zip archive.")] = None
     encoding: Annotated[str | None, _file(help="Such as cp1251.")] = None
 
     def given(self) -> dict[str, Any]:

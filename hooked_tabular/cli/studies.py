@@ -1,6 +1,7 @@
 """The commands that run studies."""
 
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hooked_tabular.cli.options import Cluster, Device, Model, Out, Reading, Seed, TaskOption
+from hooked_tabular.errors import ColumnsWarning
 
 if TYPE_CHECKING:
     from hooked_tabular.studies.subjects import Subject
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 Files = Annotated[
     list[Path] | None,
     typer.Argument(
-        help="CSV, TSV, Parquet or xlsx files, or folders of them.",
+        help="CSV, ARFF, Parquet or Excel files, or folders of them.",
         show_default="scikit-learn's tables",
     ),
 ]
@@ -51,7 +53,7 @@ def self_repair(
     from hooked_tabular.studies.cluster import connect
 
     settings = study.Settings(donors, seed, threshold, unit=unit)  # type: ignore[arg-type]
-    task_ids = [*(openml or ()), *study.TABARENA_TASKS * tabarena]
+    task_ids = [*(openml or ()), *(study.TABARENA_TASKS if tabarena else ())]
     subjects, tables = set_up(files, task_ids, reading, model or [], task, seed, device)
     result: study.Study | study.Comparison
     with connect(cluster.workers, cluster.scheduler) as client:
@@ -122,7 +124,7 @@ def set_up(
     seed: int,
     device: str | None,
 ) -> tuple[list["Subject"], "NamedTables"]:
-    """A study's models and its tables."""
+    """A study's models and its tables, of which it says what it chose."""
     from hooked_tabular.studies import tables as sources
     from hooked_tabular.studies.subjects import Subject
 
@@ -130,14 +132,22 @@ def set_up(
     if not files and (about_files := reading.given().keys() - {"n_context", "n_test"}):
         flag = min(about_files).replace("_", "-")
         raise typer.BadParameter(f"--{flag} describes files, and none was given.")
-    tables: NamedTables = sources.from_files(files or [], seed=seed, **reading.given())
+    tables: NamedTables = sources.from_files(files or [], seed=seed, task=task, **reading.given())  # type: ignore[arg-type]
     tables = {**tables, **sources.from_openml(task_ids, *sampling)}
+    guessed = not models and task is None
     if not models:
-        if task is None:
+        if guessed:
             task, tables = sources.one_task(tables)
         models = ["mini-regressor" if task == "regression" else "mini-classifier"]
     subjects = [Subject.of(model, None, task, device) for model in models]  # type: ignore[arg-type]
-    return subjects, tables or sources.sample_tables(subjects[0].cfg.task, *sampling)
+    tables = tables or sources.sample_tables(subjects[0].cfg.task, *sampling)
+    for name, table in tables.items():
+        if not isinstance(table, Exception):
+            print(f"{name}: {sources.describe(table, subjects[0].cfg.task, guessed)}")
+            for message in sources.doubts(subjects[-1].load(), table):
+                print(f"{name}: {message}", file=sys.stderr)
+    warnings.simplefilter("ignore", ColumnsWarning)  # each has been said, with its table's name
+    return subjects, tables
 
 
 def _finish(report: Path, left_out: Mapping[str, str]) -> None:

@@ -2,78 +2,92 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from pandas.api.types import infer_dtype
 
+from hooked_tabular.data import words
+from hooked_tabular.data.categories import CategoryCoder
+from hooked_tabular.data.options import option
+from hooked_tabular.data.times import TimeCoder
 from hooked_tabular.errors import InputError, some
 
 NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-DATES = ("datetime64", "datetime", "date")
-DURATIONS = ("timedelta64", "timedelta")
-MOST_CODES = 10
-"""A few numbers beside a word ("1", "2", "more") are categories. More are a quantity."""
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+USUAL_SIZES = 1e-15, 1e15
 
 
-@dataclass(frozen=True, eq=False)
-class ColumnCoder:
-    """Numbers stay, times become seconds, and categories their rank among the context's."""
+@dataclass(frozen=True)
+class NumberCoder:
+    """Numbers stay, unless their usual size is near float32's limits. Those beyond are infinite."""
 
-    kind: Literal["number", "date", "duration", "category"]
-    categories: pd.Index | None = None
-    unknown: float = np.nan
-    """The code of a missing category, or of one that the context does not have."""
+    unit: float = 1.0
 
     @classmethod
-    def fit(cls, context: pd.Series, categorical: bool, unknown: float) -> ColumnCoder:
-        inferred = infer_dtype(context if _is_numeric(context) else context.dropna())
-        if not categorical:
-            if inferred in NUMBERS:
-                return cls("number")
-            if inferred in DATES:
-                return cls("date")
-            if inferred in DURATIONS:
-                return cls("duration")
-            _refuse_stray_words(context)
-        if inferred == "complex":
-            raise InputError(f"The column {context.name!r} holds complex numbers.")
-        # Only a declared order counts: otherwise equal data would encode differently by dtype.
-        ordered = isinstance(context.dtype, pd.CategoricalDtype) and context.dtype.ordered
-        try:
-            _, categories = pd.factorize(context if ordered else context.astype(object), sort=True)
-        except TypeError as error:
-            raise InputError(f"The column {context.name!r} is not usable: {error}.") from None
-        return cls(
-            "category", pd.Index(list(categories), dtype=object, tupleize_cols=False), unknown
-        )
+    def fit(cls, context: pd.Series) -> NumberCoder:
+        sizes = np.abs(_floats(context))
+        sizes = np.sort(sizes[(sizes > 0) & np.isfinite(sizes)])
+        usual = float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 1.0
+        return cls(1.0 if USUAL_SIZES[0] < usual < USUAL_SIZES[1] else usual)
 
     def __call__(self, column: pd.Series) -> Float[np.ndarray, " row"]:
-        try:
-            if self.categories is not None:
-                codes = self.categories.get_indexer(pd.Index(column.astype(object), dtype=object))
-                return np.where(codes < 0, self.unknown, codes)
-            if self.kind == "date":
-                column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-            if self.kind != "number":
-                column = pd.to_timedelta(column).dt.total_seconds()
-            column = column if _is_numeric(column) else pd.to_numeric(column)
-            values = column.to_numpy(dtype=float, na_value=np.nan)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"The column {column.name!r} holds a {self.kind} in each context row, "
-                f"but not in every row: {error}."
-            ) from None
+        with np.errstate(over="ignore"):
+            values = _floats(column) / self.unit
         return np.where(abs(values) > FLOAT32_MAX, np.copysign(np.inf, values), values)
+
+
+Coder = NumberCoder | TimeCoder | CategoryCoder
+
+
+def fit_coder(context: pd.Series, categorical: bool, unknown: float) -> Coder | None:
+    """None for a column whose new cells would mostly be unseen, as ids and free text are."""
+    inferred = infer_dtype(context if _is_numeric(context) else context.dropna())
+    if inferred == "complex":
+        raise InputError(f"The column {context.name!r} holds complex numbers.")
+    with _naming(context):
+        if not categorical:
+            if inferred in NUMBERS:
+                return NumberCoder.fit(context)
+            is_ordered = getattr(context.dtype, "ordered", False)
+            if not is_ordered and (coder := TimeCoder.fit(context)):
+                return coder
+            _refuse_stray_words(context)
+        return CategoryCoder.fit(context, categorical, unknown)
+
+
+def coded(coder: Coder, column: pd.Series) -> Float[np.ndarray, " row"]:
+    with _naming(column):
+        return coder(column)
+
+
+@contextmanager
+def _naming(column: pd.Series) -> Iterator[None]:
+    """Cells such as lists can be neither compared nor sorted."""
+    try:
+        yield
+    except (TypeError, OverflowError) as error:
+        raise InputError(f"The column {column.name!r} is not usable: {error}.") from None
 
 
 def _is_numeric(column: pd.Series) -> bool:
     """Such columns skip pandas's conversions, whose overhead adds up in a wide table."""
     return column.dtype.kind in "iuf"
+
+
+def _floats(column: pd.Series) -> Float[np.ndarray, " row"]:
+    try:
+        numbers = column if _is_numeric(column) else pd.to_numeric(column.astype(object))
+        return numbers.to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The column {column.name!r} holds a number in each context row, "
+            f"but not in every row: {error}."
+        ) from None
 
 
 def _refuse_stray_words(column: pd.Series) -> None:
@@ -82,13 +96,13 @@ def _refuse_stray_words(column: pd.Series) -> None:
         return
     distinct = column.dropna().astype(str).drop_duplicates()
     numbers = pd.to_numeric(distinct, errors="coerce").notna()
-    if numbers.sum() > max(MOST_CODES, len(distinct) / 2):
+    if words.is_spoilt_quantity(distinct, numbers):
         problem = (
             "holds numbers as text"
             if numbers.all()
             else f"mixes numbers with {some(distinct[~numbers])}"
         )
         raise InputError(
-            f"The column {column.name!r} {problem}. Convert it with pandas.to_numeric, "
-            "or name it as categorical."
+            f"The column {column.name!r} {problem}. Convert it with pandas.to_numeric, or pass "
+            f"{option('categorical', column.name)} or {option('drop', column.name)}."
         )

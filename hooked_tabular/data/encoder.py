@@ -12,26 +12,34 @@ import torch
 from torch import Tensor
 
 from hooked_tabular.core.config import ModelConfig
-from hooked_tabular.data.columns import ColumnCoder
+from hooked_tabular.data import leaks
+from hooked_tabular.data.categories import CategoryCoder
+from hooked_tabular.data.columns import Coder, NumberCoder, coded, fit_coder
 from hooked_tabular.data.encoding import Encoding, quantities
-from hooked_tabular.data.frames import match_columns
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.scaling import Affine, Cells, Recipe, Transform
+from hooked_tabular.data.names import match_columns
+from hooked_tabular.data.options import option
+from hooked_tabular.data.scaling import Affine, Cells, Recipe, Transform, rescale_extremes
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import DroppedColumnsWarning, InputError, some
+from hooked_tabular.errors import ColumnsWarning, DroppedColumnsWarning, InputError, some
+
+CONSTANT = "empty or constant in the context rows"
+UNIQUE = "ids or free text, since most of their context cells occur only once"
+CALLER = 5
+"""The stack level of whoever called `model.encode`."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FittedEncoding(Encoding):
     """Everything that was fitted on a table's context rows."""
 
-    coders: dict[Hashable, ColumnCoder]
+    coders: dict[Hashable, Coder]
     """One for each column that the network sees, in the table's order."""
     transforms: tuple[Transform, ...]
 
     def features(self, frame: pd.DataFrame) -> Cells:
         frame = match_columns(frame, self.columns, "The table", "the one that it is encoded like")
-        x = _matrix([coder(frame[column]) for column, coder in self.coders.items()])
+        x = _matrix([coded(coder, frame[column]) for column, coder in self.coders.items()])
         for transform in self.transforms:
             x = transform(x)
         return x
@@ -52,7 +60,7 @@ def encode(table: Table, cfg: ModelConfig, recipe: Recipe, like: Inputs | None =
         y_context=encoding.labels(table.y_context, "y_context")[None],
         y_test=None if table.y_test is None else encoding.labels(table.y_test, "y_test")[None],
         categorical=tuple(
-            i for i, c in enumerate(encoding.coders.values()) if c.kind == "category"
+            i for i, c in enumerate(encoding.coders.values()) if isinstance(c, CategoryCoder)
         ),
         encoding=encoding,
         row_ids=table.row_ids,
@@ -61,37 +69,63 @@ def encode(table: Table, cfg: ModelConfig, recipe: Recipe, like: Inputs | None =
 
 def _fit(table: Table, cfg: ModelConfig, recipe: Recipe) -> FittedEncoding:
     classes, target = _fit_target(table.y_context, cfg, recipe)
-    coders, cells = {}, []
-    for name, column in table.X_context.items():
-        coder = ColumnCoder.fit(column, name in table.categorical, recipe.unknown_category)
-        values = coder(column)
-        finite = values[np.isfinite(values)]
-        if len(finite) and ((values if recipe.reads_gaps else finite) != finite[0]).any():
-            coders[name] = coder
-            cells.append(values)
-    if not coders:
-        raise InputError(
-            f"No usable column: {some(table.columns)} are empty or constant in the context rows."
-        )
-    x, transforms = _matrix(cells), []
-    for step in recipe.steps:
+    coders, cells, unique = _fit_columns(table, recipe)
+    _warn_about(coders, cells, table.y_context)
+    x, transforms = cells, []
+    for step in (rescale_extremes, *recipe.steps):
         transforms.append(step(x))
         x = transforms[-1](x)
-    encoding = FittedEncoding(
+    return FittedEncoding(
         family=cfg.family,
         task=cfg.task,
         columns=table.columns,
         kept=tuple(coders),
+        unique=unique,
         classes=classes,
         to_units=Tensor.double if target is None else target.undo,
         from_units=target or Tensor.double,
         coders=coders,
         transforms=tuple(transforms),
     )
-    if encoding.dropped:
-        message = f"Dropped, as empty or constant in the context rows: {some(encoding.dropped)}."
-        warnings.warn(message, DroppedColumnsWarning, stacklevel=4)
-    return encoding
+
+
+def _fit_columns(
+    table: Table, recipe: Recipe
+) -> tuple[dict[Hashable, Coder], Cells, tuple[Hashable, ...]]:
+    """A coder for each column that can inform a prediction, the context's coded cells, and the
+    columns that are ids or free text."""
+    coders, cells = {}, []
+    dropped: dict[str, list[Hashable]] = {CONSTANT: [], UNIQUE: []}
+    for name, column in table.X_context.items():
+        coder = fit_coder(column, name in table.categorical, recipe.unknown_category)
+        if coder is None:
+            dropped[UNIQUE].append(name)
+            continue
+        values = coded(coder, column)
+        finite = values[np.isfinite(values)]
+        if len(finite) and ((values if recipe.reads_gaps else finite) != finite[0]).any():
+            coders[name] = coder
+            cells.append(values)
+        else:
+            dropped[CONSTANT].append(name)
+    reasons = [f"as {reason}: {some(names)}" for reason, names in dropped.items() if names]
+    if not coders:
+        raise InputError(f"No usable column. All are dropped, {'; '.join(reasons)}.")
+    for reason in reasons:
+        warnings.warn(f"Dropped, {reason}.", DroppedColumnsWarning, stacklevel=CALLER)
+    return coders, _matrix(cells), tuple(dropped[UNIQUE])
+
+
+def _warn_about(coders: dict[Hashable, Coder], cells: Cells, y: pd.Series) -> None:
+    numeric = [isinstance(coder, NumberCoder) for coder in coders.values()]
+    messages = leaks.suspicions(list(coders), cells.numpy(), numeric, y) + [
+        f"In the column {name!r}, spellings that differ in letter case count as one: "
+        f"{some(coder.merged)}. Keep them apart with {option('categorical', name)}."
+        for name, coder in coders.items()
+        if isinstance(coder, CategoryCoder) and coder.merged
+    ]
+    for message in messages:
+        warnings.warn(message, ColumnsWarning, stacklevel=CALLER)
 
 
 def _fit_target(

@@ -26,6 +26,8 @@ class Encoding:
     to_units: Callable[[Tensor], Tensor]
     """From a regressor's target as the network has it to the user's units, in float64."""
     from_units: Callable[[Tensor], Tensor]
+    unique: tuple[Hashable, ...] = ()
+    """The columns that were dropped as ids or free text."""
     member: int | None = None
     """The ensemble member of a publisher's estimator that made the inputs, if one did."""
 
@@ -38,9 +40,10 @@ class Encoding:
             )
 
     @property
-    def dropped(self) -> list[Hashable]:
-        kept = set(self.kept)
-        return [column for column in self.columns if column not in kept]
+    def constant(self) -> list[Hashable]:
+        """The columns that were dropped as empty or constant in the context."""
+        others = {*self.kept, *self.unique}
+        return [column for column in self.columns if column not in others]
 
     def labels(self, y: pd.Series, name: str) -> Tensor:
         """The user's labels as the network has them."""

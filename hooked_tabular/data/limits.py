@@ -1,6 +1,9 @@
 """The largest tables and files that are accepted."""
 
+import torch
+
 from hooked_tabular.errors import TooLargeError
+from hooked_tabular.system import memory
 
 MOST_ROWS = 1_000_000
 MOST_COLUMNS = 10_000
@@ -16,3 +19,7 @@ def check_size(what: str, n_rows: int = 0, n_columns: int = 0, n_bytes: int = 0)
     for unit, (size, limit) in sizes.items():
         if size > limit:
             raise TooLargeError(f"{what} has {size:,} {unit}, and the limit is {limit:,}.")
+
+
+def require_memory(n_bytes: int, what: str) -> None:
+    memory.require(n_bytes, torch.device("cpu"), what, "Take a sample of its rows.")

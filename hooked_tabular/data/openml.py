@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from hooked_tabular.core.config import Task
 from hooked_tabular.errors import InputError, MissingPackageError
 
 
@@ -14,6 +15,7 @@ class SplitData(NamedTuple):
     y: pd.Series
     train: np.ndarray
     test: np.ndarray
+    task: Task
 
 
 def fetch(task_id: int, fold: int, repeat: int) -> SplitData:
@@ -32,4 +34,7 @@ def fetch(task_id: int, fold: int, repeat: int) -> SplitData:
     except Exception as error:  # its own errors, its HTTP client's, its parsers' and the OS's
         reason = " ".join(str(error).split()) or repr(error)
         raise InputError(f"Cannot get the OpenML task {task_id!r}: {reason}") from None
-    return SplitData(dataset.name, x, y, train, test)
+    classify = isinstance(task, openml.tasks.OpenMLClassificationTask)
+    return SplitData(
+        dataset.name, x, y, train, test, "classification" if classify else "regression"
+    )

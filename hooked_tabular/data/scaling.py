@@ -17,6 +17,8 @@ Transform = Callable[[Cells], Cells]
 Step = Callable[[Cells], Transform]
 """Takes the context rows, and returns the transform fitted to them."""
 
+ROUNDING = 1e-12
+"""In standard deviations: what the order of a sum in float64 can change."""
 LARGE_OFFSET = 100
 """In standard deviations. Beyond this, float32 would lose more than two of its seven digits."""
 
@@ -52,7 +54,9 @@ def moments(x: Cells, correction: int = 0) -> tuple[PerColumn, PerColumn]:
     count = finite.sum(dim=-2, keepdim=True)
     mean = torch.where(finite, x, 0).sum(dim=-2, keepdim=True) / count.clamp(min=1)
     squares = torch.where(finite, x - mean, 0).square().sum(dim=-2, keepdim=True)
-    return mean, (squares / (count - correction).clamp(min=1)).sqrt()
+    variance = squares / (count - correction).clamp(min=1)
+    # At 0, the root's gradient is infinite.
+    return mean, variance.masked_fill(variance == 0, 1).sqrt().masked_fill(variance == 0, 0)
 
 
 def extremes(x: Cells) -> tuple[PerColumn, PerColumn]:
@@ -71,6 +75,15 @@ def min_max(context: Cells) -> Affine:
     return Affine(low, high - low)
 
 
+def rescale_extremes(context: Cells, least: float = 1e-9, most: float = 1e12) -> Affine:
+    """Give a deviation of 1 to columns whose own is so small or large that a network would lose
+    it, to an epsilon or to an overflow. The others stay as the publishers' estimators pass them."""
+    low, high = extremes(context)
+    std = moments(context)[1]
+    extreme = (high > low) & ((std < least) | (std > most)) & (std > 0)
+    return Affine(torch.zeros_like(std), torch.where(extreme, std, 1))
+
+
 def remove_large_offsets(context: Cells) -> Affine:
     """Shift only the columns that float32 would blur, for networks that react to rounding."""
     mean, std = moments(context)
@@ -79,8 +92,12 @@ def remove_large_offsets(context: Cells) -> Affine:
 
 
 def impute_mean(context: Cells) -> Transform:
-    """Fill missing and infinite cells."""
-    return partial(_fill, value=moments(context)[0])
+    """Fill missing and infinite cells.
+
+    A cell that equals the mean but for rounding is filled too, so that the two tie in any order.
+    """
+    mean, std = moments(context)
+    return partial(_fill_near, value=mean, reach=ROUNDING * std)
 
 
 def infinite_as_missing(context: Cells) -> Transform:
@@ -112,6 +129,10 @@ def neutralise_single_values(context: Cells) -> Transform:
 
 def _fill(x: Cells, value: PerColumn | float) -> Cells:
     return torch.where(x.isfinite(), x, value)
+
+
+def _fill_near(x: Cells, value: PerColumn, reach: PerColumn) -> Cells:
+    return torch.where(x.isfinite() & ((x - value).abs() > reach), x, value)
 
 
 def _compress(x: Cells, lower: PerColumn, upper: PerColumn) -> Cells:

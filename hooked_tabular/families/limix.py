@@ -37,6 +37,8 @@ PAIR = 2
 CLASSIFIER_TEMPERATURE = 0.9
 STD_FLOOR = 1e-20
 MAX_EXPONENT = 9
+BLURRED = 1e-3
+"""In standard deviations. A column that rounding moves by more has no cell that is at a jump."""
 NORM = NormStyle()
 
 # Each sublayer in running order, with its stored name.
@@ -117,6 +119,19 @@ class ScientificEmbed(nn.Module):
         return gate.sigmoid(), shift.tanh()
 
 
+def _settle_jumps(z: cells.Slots, x: cells.Slots, gain: cells.Slots, n_context: int) -> cells.Slots:
+    """Put cells that standardise to 0 or a power of ten, but for rounding, exactly there.
+
+    Otherwise the order of the rows and the column's unit would decide their side of the jump.
+    """
+    mean, std, rounding = cells.exact_moments(x, n_context)
+    exact = gain * (x.detach() - mean) / std
+    reach = gain * rounding / std * (1 + exact.abs())
+    power = exact.sign() * 10 ** exact.abs().log10().round().clamp(-2, 1)
+    jump = torch.where(exact.abs() < reach, 0, power)
+    return torch.where(((exact - jump).abs() < reach) & (reach < BLURRED), jump.to(z), z)
+
+
 def _normed(d_in: int, d_out: int) -> tuple[nn.Module, nn.Module]:
     return nn.Linear(d_in, d_out), nn.LayerNorm(d_out)
 
@@ -150,16 +165,20 @@ class LimiXEmbed(GridEmbed):
     def embed_features(self, inputs: Inputs) -> Resid:
         cells.refuse(inputs.x.isinf(), "infinite cells")
         n_context = inputs.n_context
-        # In float32 and in upstream's order: the embedding of a cell at the mean turns on rounding.
+        # In float32 and in upstream's order: a cell near the mean is embedded by its last digits.
         slots = cells.adjacent_slots(inputs.x.float(), PAIR)
         x = cells.impute(slots, n_context)
         if self.clips_outliers:
             flat = x.flatten(2)
             x = scaling.soft_clip(flat[:, :n_context], sigmas=4.0)(flat).view_as(x)
         centred, variance = cells.centre(x, n_context)
-        x = centred / (cells.deviation(variance, float(n_context == 1)) + STD_FLOOR)
-        x = x.clamp(-cells.CELL_LIMIT, cells.CELL_LIMIT)
-        x = x * cells.group_gain(x)
+        # A constant column is divided by next to nothing, which would overflow its gradient.
+        centred = torch.where(variance > 0, centred, centred.detach())
+        z = centred / (cells.deviation(variance, float(n_context == 1)) + STD_FLOOR)
+        z = z.clamp(-cells.CELL_LIMIT, cells.CELL_LIMIT)
+        gain = cells.group_gain(z)
+        jumps = isinstance(self.number, ScientificEmbed) and n_context > 2  # two sum in one way
+        x = _settle_jumps(z * gain, x, gain, n_context) if jumps else z * gain
         return tiled(self._embed_slots, ROW_AXIS, x, slots.isnan(), growth=len(self.missing))
 
     def _embed_slots(self, x: cells.Slots, missing: cells.Slots) -> Resid:

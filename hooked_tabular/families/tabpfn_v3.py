@@ -103,7 +103,11 @@ class TabPFNv3Embed(staged.StagedEmbed):
         if not self.cfg.is_v3_5:
             return self.features(torch.cat([self.slots(values), flags], dim=-1).to(self.cls))
         # A rank jumps at a tie, so gaps are filled as upstream rounds: with the filled mean.
-        x = torch.where(raw.isfinite(), raw, cells.sum_rows(x[:, :n_context]) / n_context)
+        # A cell at that mean is filled too, so that it ties with them in any order of the rows.
+        mean, _, rounding = cells.exact_moments(x, n_context)
+        gaps = ~raw.isfinite()
+        tied = (raw - mean).abs() <= rounding
+        x = torch.where(gaps | tied, cells.sum_rows(x[:, :n_context]) / n_context, raw)
         ranks = midranks(x, n_context, self.cfg.n_rank_edges)
         parts = self.slots(values * raw.isfinite()), flags, self.slots(ranks)
         return tiled(self.features, ROW_AXIS, *parts, growth=self.cfg.d_cell)

@@ -21,7 +21,7 @@ from hooked_tabular.core.layout import Layout
 from hooked_tabular.data import prior
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import CheckpointError, DroppedColumnsWarning, InputError
+from hooked_tabular.errors import CheckpointError, ColumnsWarning, InputError
 from hooked_tabular.lens.logit import Outputs, streams_for_head
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.sweeps.runs import progress_bar
@@ -125,7 +125,7 @@ def _prior_tables(model: HookedTabularTransformer, seed: int) -> Iterator[Inputs
         table = sample(rng, N_CONTEXT + N_TEST, int(rng.integers(2, MOST_COLUMNS + 1)))
         x, y = table.x, table.y
         try:
-            with warnings.catch_warnings(action="ignore", category=DroppedColumnsWarning):
+            with warnings.catch_warnings(action="ignore", category=ColumnsWarning):
                 inputs = model.encode(
                     Table(x[:N_CONTEXT], y[:N_CONTEXT], x[N_CONTEXT:], y[N_CONTEXT:])
                 )

@@ -14,7 +14,7 @@ from hooked_tabular.core.hooks import HookedModule
 from hooked_tabular.core.layout import Crop, Layout, Resid
 from hooked_tabular.data.encoder import encode
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
+from hooked_tabular.data.table import Table, check_for_gradients
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.families import FAMILIES
 from hooked_tabular.system import memory
@@ -106,6 +106,7 @@ class Network(HookedModule):
 
     def input_to_embed(self, inputs: Table | Inputs, grad: bool = False) -> tuple[Resid, Layout]:
         """The stream that enters `blocks.0`, after any earlier stages, and its layout."""
+        check_for_gradients(inputs, grad)
         inputs = self.encode(inputs)
         layouts = self.layouts(inputs)
         with self.autograd(grad, inputs.x):

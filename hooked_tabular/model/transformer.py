@@ -19,7 +19,7 @@ from hooked_tabular.core.hook_dict import HookDict
 from hooked_tabular.core.hooks import Direction, HookFunction, HookHandle, attached
 from hooked_tabular.core.layout import Rows, Tokens
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
+from hooked_tabular.data.table import Table, check_for_gradients
 from hooked_tabular.errors import HookError, InputError
 from hooked_tabular.model.cache import ActivationCache, ReplayingCache, View
 from hooked_tabular.model.loading import load, saved
@@ -169,6 +169,7 @@ class HookedTabularTransformer(Network):
         `tokens` select within each entry; `device` and `dtype` apply to the entries only. With
         `incl_bwd`, call `.backward()` on a score of the output to fill `cache[name + "_grad"]`.
         """
+        check_for_gradients(inputs, grad or incl_bwd)
         inputs = self.encode(inputs)
         view = View(rows, tokens, device, dtype, remove_batch_dim)
         cache: ActivationCache

@@ -91,7 +91,7 @@ def _aligned(model: HookedTabularTransformer, table: Table | Inputs, clean: Inpu
     if isinstance(table, Table) and clean.encoding is not None:
         ignored = [
             c
-            for c in clean.encoding.dropped
+            for c in clean.encoding.constant
             if c in table.columns and table.X_context[c].nunique() > 1
         ]
         if ignored:

@@ -1,22 +1,24 @@
 """The tables that a study runs on: files, OpenML tasks, or those that scikit-learn ships."""
 
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from sklearn import datasets
 
 from hooked_tabular.core.config import Task
 from hooked_tabular.data import files
-from hooked_tabular.data.frames import listed, matching_columns
+from hooked_tabular.data.names import Names, listed, matching_columns
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError, TooLargeError, some
+from hooked_tabular.data.targets import may_be_classes
+from hooked_tabular.errors import ColumnsWarning, InputError, TooLargeError, check_choice, some
+from hooked_tabular.model import HookedTabularTransformer
 
 NamedTables = Mapping[str, Table | Exception]
 """By name. An error stands for a table that could not be read, which the study will report."""
-
-MOST_CLASSES = 10
 
 
 def from_files(
@@ -26,32 +28,49 @@ def from_files(
     n_test: int | None = None,
     seed: int = 0,
     *,
-    categorical: Iterable[Hashable] = (),
+    categorical: Names = (),
+    drop: Names = (),
+    drop_missing_target: bool = False,
+    task: Task | None = None,
     **options: Any,
 ) -> dict[str, Table | Exception]:
     """Files, and the tables in folders, each as `Table.from_file` reads it.
 
-    Each file's target is the first of `target` that it has. `categorical` applies to the files
-    that have those columns.
+    Each file's target is the first of `target` that it has. `categorical` and `drop` apply to the
+    files that have those columns.
     """
+    check_choice("task", task, (*get_args(Task), None))
     targets = list(target) if isinstance(target, list | tuple) else [target]
-    unused = dict.fromkeys(categorical := listed(categorical))
+    categorical, drop = listed(categorical), listed(drop)
+    unused = dict.fromkeys([*categorical, *drop])
     read_options = files.ReadOptions(**options)
 
     def read(path: Path) -> Table:
-        frame = files.read(path, categorical, read_options)
+        frame = files.read(path, [*categorical, *drop], read_options)
         columns = tuple(frame.columns)
-        present = [name for name in categorical if matching_columns(name, columns)]
-        for name in present:
-            unused.pop(name, None)
-        chosen = next((t for t in targets if matching_columns(t, columns)), [*targets, None][0])
-        return Table.from_frame(frame, chosen, n_context, n_test, seed, categorical=present)
+
+        def present(names: Iterable[Hashable]) -> list[Hashable]:
+            return [name for name in names if matching_columns(name, columns)]
+
+        for name in present(unused):
+            del unused[name]
+        return Table.from_frame(
+            frame,
+            [*present(targets), *targets, None][0],
+            n_context,
+            n_test,
+            seed,
+            categorical=present(categorical),
+            drop=present(drop),
+            drop_missing_target=drop_missing_target,
+            task=task,
+        )
 
     paths = [paths] if isinstance(paths, str | Path) else paths
     named = _name_files([file for path in paths for file in _files_at(Path(path).expanduser())])
     tables = {name: _attempt(partial(read, path)) for name, path in named.items()}
     if unused and all(isinstance(table, Table) for table in tables.values()):
-        raise InputError(f"No file has the categorical columns {some(unused)}.")
+        raise InputError(f"No file has the columns {some(unused)}.")
     return tables
 
 
@@ -89,12 +108,9 @@ def sample_tables(
 
 
 def one_task(tables: NamedTables) -> tuple[Task, NamedTables]:
-    """The task that most of the tables have, and the tables with an error for each of the rest.
-
-    A target is a quantity if it is a number with more than ten values.
-    """
+    """The task that most of the tables have, and the tables with an error for each of the rest."""
     quantities = {
-        name: table.y_context.dtype.kind in "iuf" and table.y_context.nunique() > MOST_CLASSES
+        name: table.task == "regression"
         for name, table in tables.items()
         if isinstance(table, Table)
     }
@@ -106,6 +122,24 @@ def one_task(tables: NamedTables) -> tuple[Task, NamedTables]:
     )
     odd = {name: error for name, quantity in quantities.items() if quantity != regress}
     return "regression" if regress else "classification", {**tables, **odd}
+
+
+def describe(table: Table, task: Task, guessed: bool) -> str:
+    """For the terminal: the target, and the task that it is used for."""
+    y = table.y_context
+    text = f"the target is {y.name!r}, with {y.nunique()} values in the context; the task is {task}"
+    if guessed and y.dtype.kind in "iuf" and y.nunique() > 2 and may_be_classes(y):
+        other = "regression" if task == "classification" else "classification"
+        text += f", judging by those values (else pass --task {other})"
+    return f"{text}. Read as: {table.source}." if table.source else f"{text}."
+
+
+def doubts(model: HookedTabularTransformer, table: Table) -> list[str]:
+    """The warnings about a table's columns. An error is left for the study to report."""
+    with warnings.catch_warnings(record=True) as caught, suppress(InputError, TooLargeError):
+        warnings.simplefilter("always", ColumnsWarning)
+        model.encode(table)
+    return [str(one.message) for one in caught if issubclass(one.category, ColumnsWarning)]
 
 
 def _attempt(load: Callable[[], Table]) -> Table | Exception:
@@ -132,8 +166,8 @@ def _name_files(paths: Sequence[Path]) -> dict[str, Path]:
     for path, real in zip(paths, resolved, strict=True):
         if resolved.count(real) > 1:
             raise InputError(f"{path} is given twice.")
-    stems = [path.stem for path in paths]
-    names = (path.stem if stems.count(path.stem) == 1 else str(path) for path in paths)
+    stems = [files.stem(path) for path in paths]
+    names = (s if stems.count(s) == 1 else str(path) for s, path in zip(stems, paths, strict=True))
     # A name that is not valid Unicode could not be written to a report.
     return {
         name.encode(errors="backslashreplace").decode(): path

@@ -97,13 +97,7 @@ AMBIGUOUS = {
         {"decimal": ","},
     ),
     "a word": (CLEAN.replace("\n,1104", "\nlost,1104"), "Line 6 has 'lost'", {"missing": "lost"}),
-    "spaces": (
-        EXPECTED.assign(cover=EXPECTED["cover"].fillna("?")).to_csv(
-            index=False, sep=" ", na_rep="?"
-        ),
-        "separate them",
-        {"separator": " "},
-    ),
+    "colons": (EXPECTED.to_csv(index=False, sep=":"), "separates them", {"separator": ":"}),
     "sheets": (workbook(Data={}, Old={}), "sheets 'Data', 'Old'", {"sheet": "Data"}),
 }
 
@@ -182,7 +176,7 @@ def test_a_workbooks_own_types_survive(tmp_path):
         ('a,b\n1,x\n2,"y\n3,x\n4,y\n', "quote"),
         ("a,b\n", "only one line"),
         (b"", "is empty"),
-        (b"\xd0\xcf\x11\xe0\x00\x00\xff\x81\x00", "not xlsx, Parquet, or text"),
+        (b"\xd0\xcf\x11\xe0\x00\x00\xff\x81\x00", "not a workbook"),
         (SAVED["xlsx"][:2000], "not a workbook"),
         (SAVED["Parquet"][:-20], "damaged or cut short"),
     ],

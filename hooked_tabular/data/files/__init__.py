@@ -1,9 +1,9 @@
-"""Reading CSV, TSV, Parquet and xlsx files as people save them.
+"""Reading delimited text, ARFF, Parquet and workbooks as people save and publish them.
 
 What could be read in two ways is refused, with its line and the option that settles it.
 """
 
-from hooked_tabular.data.files.options import ReadOptions
-from hooked_tabular.data.files.reading import READ_AS, SUFFIXES, read
+from hooked_tabular.data.files.reading import READ_AS, SUFFIXES, read, stem
+from hooked_tabular.data.options import ReadOptions
 
-__all__ = ["READ_AS", "SUFFIXES", "ReadOptions", "read"]
+__all__ = ["READ_AS", "SUFFIXES", "ReadOptions", "read", "stem"]

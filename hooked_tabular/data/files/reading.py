@@ -1,85 +1,115 @@
 """From a path to a typed frame. The format is recognised by content."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-import torch
 from pyarrow import parquet
 
-from hooked_tabular.data.files import grid, values
-from hooked_tabular.data.files.options import ReadOptions, option
-from hooked_tabular.data.files.structure import find_body
-from hooked_tabular.data.limits import check_size
-from hooked_tabular.errors import InputError
-from hooked_tabular.system import memory
+from hooked_tabular.data.files import arff, packing, text, values, workbook
+from hooked_tabular.data.files.decoding import decoded
+from hooked_tabular.data.files.structure import Body, find_body
+from hooked_tabular.data.limits import check_size, require_memory
+from hooked_tabular.data.names import matching_columns
+from hooked_tabular.data.options import ReadOptions, option
+from hooked_tabular.errors import InputError, some
 
-SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
+SUFFIXES = (*packing.TABLE_SUFFIXES, *packing.PACKED_SUFFIXES)
 """The files that count as tables in a folder."""
 READ_AS = "read_as"
 """The key, in a frame's `attrs`, of a line that says what was detected."""
-MEMORY_PER_BYTE, MEMORY_PER_CELL = 20, 32
-"""Peak bytes while reading: for each byte of text, and for each cell of a Parquet file."""
+PARQUET, OLD_WORKBOOK = b"PAR1", b"\xd0\xcf\x11\xe0"
+MEMORY_PER_CELL = 32
+"""Peak bytes while reading, for each cell of a Parquet file."""
 
 
 def read(
-    path: Path, categorical: Collection[Hashable] = (), options: ReadOptions | None = None
+    path: Path, as_written: Sequence[Hashable] = (), options: ReadOptions | None = None
 ) -> pd.DataFrame:
-    """The file's rows, numbered from 0 unless it has row names."""
+    """The file's rows, numbered from 0 unless it has row names.
+
+    The columns `as_written` stay text unless they are plainly numbers, and are never refused.
+    """
     options = options or ReadOptions()
     try:
         check_size("The file", n_bytes=(size := path.stat().st_size))
         with path.open("rb") as file:
-            start = file.read(4)
-        if start == b"PAR1":
-            frame, notes = _from_parquet(path), ["Parquet"]
-        elif start == b"PK\x03\x04":
-            frame, notes = _typed(grid.from_workbook(path, options), categorical, options)
-        else:
-            _require_memory(MEMORY_PER_BYTE * size)
-            frame, notes = _typed(grid.from_text(path.read_bytes(), options), categorical, options)
+            is_binary = file.read(4) in (PARQUET, OLD_WORKBOOK, packing.ZIP)
+        require_memory(size if is_binary else packing.MEMORY_PER_BYTE * size, "Reading the file")
+        content, packed = packing.unpacked(path.read_bytes(), options.member)
     except OSError as error:
         raise InputError(f"Cannot read the file: {error.strerror or error}.") from None
+    frame, notes = _from_bytes(content, as_written, options)
     frame = values.blank_missing(frame, options.missing)
-    frame.attrs = {READ_AS: ", ".join(notes)}
+    frame.attrs = {READ_AS: ", ".join([*packed, *notes])}
     return frame
 
 
-def _from_parquet(path: Path) -> pd.DataFrame:
+def stem(path: Path) -> str:
+    """The file's name without its suffixes: "loans" for loans.csv and for loans.csv.gz."""
+    inner = Path(path.stem)
+    is_packed = path.suffix.lower() in packing.PACKED_SUFFIXES
+    return inner.stem if is_packed and inner.suffix.lower() in SUFFIXES else path.stem
+
+
+def _from_bytes(
+    content: bytes, as_written: Sequence[Hashable], options: ReadOptions
+) -> tuple[pd.DataFrame, list[str]]:
+    if content.startswith(PARQUET):
+        return _from_parquet(content), ["Parquet"]
+    if content.startswith((packing.ZIP, OLD_WORKBOOK)):
+        body = find_body(workbook.read(content, options), options)
+        return _typed(body, as_written, options, None), ["a workbook", *body.notes]
+    characters, notes = decoded(content, options.encoding)
+    if arff.recognises(characters):
+        return arff.read(characters), ["ARFF", *notes]
+    lines, dialect = text.split(characters, options.separator)
+    body = find_body(lines, options, dialect.quotes_text)
+    frame = _typed(body, as_written, options, dialect)
+    return frame, [f"separator {options.separator or dialect.separator!r}", *body.notes, *notes]
+
+
+def _from_parquet(content: bytes) -> pd.DataFrame:
     try:
-        with path.open("rb") as file:
-            stored = parquet.ParquetFile(file)
-            n_rows, n_columns = stored.metadata.num_rows, stored.metadata.num_columns
-            check_size("The file", n_rows, n_columns)
-            _require_memory(MEMORY_PER_CELL * n_rows * n_columns)
-            return stored.read().to_pandas()
-    except pa.ArrowException as error:
+        stored = parquet.ParquetFile(pa.BufferReader(content))
+        n_rows, n_columns = stored.metadata.num_rows, stored.metadata.num_columns
+        check_size("The file", n_rows, n_columns)
+        require_memory(MEMORY_PER_CELL * n_rows * n_columns, "Reading the file")
+        return stored.read().to_pandas()
+    except (pa.ArrowException, OSError) as error:
         raise InputError(f"This Parquet file is damaged or cut short ({error}).") from None
 
 
 def _typed(
-    cells: grid.Grid, categorical: Collection[Hashable], options: ReadOptions
-) -> tuple[pd.DataFrame, list[str]]:
-    body = find_body(cells, options)
-    notes = ["a workbook" if cells.separator is None else f"separator {cells.separator!r}"]
-    has_ids = not body.names[0] and body.columns[0].is_unique  # row names, as pandas and R write
-    if "" in body.names[has_ids:]:
+    body: Body, as_written: Sequence[Hashable], options: ReadOptions, dialect: text.Dialect | None
+) -> pd.DataFrame:
+    """Notes in `body` if the file has decimal commas."""
+    names, first = tuple(body.names), body.columns[0]
+    has_ids = not names[0] and (options.row_names or len(first.unique()) == len(first))
+    if "" in names[has_ids:]:
         raise InputError(
             f"The {body.notes[0]} leaves a column without a name. Name it, or if that line is a "
-            f"title, pass {option('header_line', int(body.columns[0].index[0]))}."
+            f"title, pass {option('header_line', int(body.line_numbers[0]))}."
         )
-    chosen = {"", *(str(name).strip().casefold() for name in categorical)}
-    parsed, marks = values.parse(
-        [column.rename(name) for name, column in zip(body.names, body.columns, strict=True)],
-        [name.casefold() in chosen for name in body.names],
-        options,
-        cells.separator,
+    if len(set(names)) < len(names):
+        repeated = pd.Index(names)[pd.Index(names).duplicated()]
+        raise InputError(f"The {body.notes[0]} repeats the column names {some(repeated)}.")
+    if len(names) == has_ids:
+        raise InputError("The file has row names, and no other column.")
+    chosen = {""}.union(*(matching_columns(name, names) for name in as_written))
+    columns = [
+        values.TextColumn(name, cells, body.line_numbers, options)
+        for name, cells in zip(names, body.columns, strict=True)
+    ]
+    arrays, marks = values.typed(
+        columns,
+        [name in chosen for name in names],
+        dialect.separator if dialect else None,
+        na_is_marked=bool(dialect and dialect.quotes_text),
     )
-    ids = pd.Index(parsed.pop(0)).rename(None) if has_ids else pd.RangeIndex(len(parsed[0]))
-    frame = pd.concat(parsed, axis=1).set_axis(ids)
-    return frame, [*notes, *["decimal commas"] * ("," in marks), *body.notes]
-
-
-def _require_memory(n_bytes: int) -> None:
-    memory.require(n_bytes, torch.device("cpu"), "Reading the file", "Save a sample of its rows.")
+    if "," in marks:
+        body.notes.insert(0, "decimal commas")
+    by_name = dict(zip(names, arrays, strict=True))
+    ids = pd.Index(by_name.pop("")) if has_ids else None
+    return pd.DataFrame(by_name, ids)

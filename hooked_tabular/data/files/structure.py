@@ -1,129 +1,193 @@
-"""Which rows of a file are its title, header, data and footer."""
+"""Which lines of a file are its title, header, units, data and footer."""
 
 import re
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from hooked_tabular.data.files.grid import Grid
-from hooked_tabular.data.files.options import ReadOptions, option
-from hooked_tabular.data.files.values import DRESSED_NUMBER
+from hooked_tabular.data.files.lines import TEXT, Lines
+from hooked_tabular.data.files.numbers import DRESSED_NUMBER
+from hooked_tabular.data.options import ReadOptions, option
+from hooked_tabular.data.words import is_gap
 from hooked_tabular.errors import InputError
 
 SUMMARY = r"(?i)(grand )?(totals?|sum|average|mean):?"
+RULE = r"[-=:]+"
+CELLS_COMPARED, FEWEST_COMPARED, LINES_BELOW_UNITS = 100_000, 20, 5
 
 
 @dataclass
 class Body:
-    """The data's text, by line number."""
+    """The data, as the file writes it."""
 
     names: list[str]
-    columns: list[pd.Series]
+    """Row names come first, under an empty name."""
+    columns: list[pa.Array]
+    line_numbers: np.ndarray
     notes: list[str]
     """What was found, for the user."""
 
 
-def find_body(grid: Grid, options: ReadOptions) -> Body:
-    if len(grid) < 2:
-        raise InputError("The file has only one line." if len(grid) else "The file is empty.")
-    if np.median(grid.widths) < 2 or grid.ends.max() < 2:
+def find_body(lines: Lines, options: ReadOptions, quotes_text: bool = False) -> Body:
+    if len(lines) < 2:
+        raise InputError("The file has only one line." if len(lines) else "The file is empty.")
+    if np.median(lines.widths) < 2 or lines.ends.max() < 2:
         raise InputError(
-            "Expected rows of at least two cells. If neither commas, semicolons, tabs "
-            f"nor bars separate them, name what does, as in {option('separator', ' ')}."
+            "Expected lines of at least two cells. Name what separates them, as in "
+            f"{option('separator', ':')}."
         )
-    typical = float(np.median(grid.n_filled))
+    typical = float(np.median(lines.n_filled))
     if options.no_header:
         first, notes = 0, ["no header"]
-        names = [
-            f"column {j + 1}" for j in range(min(grid.ends.max(), int(np.median(grid.widths))))
-        ]
+        width = min(lines.ends.max(), int(np.median(lines.widths)))
+        names = [f"column {j + 1}" for j in range(width)]
     else:
-        header = _header_row(grid, options, typical)
-        first, names, notes = header + 1, grid.row(header), [f"header on line {grid.lines[header]}"]
-    rows = np.arange(first, end := _end_of_data(grid, options, typical))
-    if first < end < len(grid):
-        notes.append(f"footer from line {grid.lines[end]}")
-    _check_lengths(grid, rows, len(names))
-    columns = [grid.column(j, rows) for j in range(len(names))]
-    if not options.no_header and options.header_line is None:
-        _check_header(names, columns, grid.lines[header])
-    # Files that were joined keep their headers, and a line of dashes is a rule or has no units.
-    skipped = _rows_of(names, columns) | _rows_of(["-"] * len(names), columns)
-    columns = [column[~skipped] for column in columns] if skipped.any() else columns
-    if skipped.all():
+        header = _header_place(lines, options, typical)
+        first, names = header + 1, lines.line(header)
+        notes = [f"header on line {lines.numbers[header]}"]
+    places = np.arange(first, end := _end_of_data(lines, options, typical))
+    if first < end < len(lines):
+        notes.append(f"footer from line {lines.numbers[end]}")
+    # Files that were joined keep their headers.
+    places = _without(names, lines, places)
+    while len(places) and all(re.fullmatch(RULE, cell) for cell in lines.line(places[0]) if cell):
+        places = places[1:]
+    if not len(places):
         raise InputError("No line of data is left between the header and the footer.")
-    used = [j for j, name in enumerate(names) if name or (columns[j] != "").any()]
-    body = Body([names[j] for j in used], [columns[j] for j in used], notes)
+    # R gives its row names no cell in the header.
+    if (quotes_text or options.row_names) and lines.ends[places].max() == len(names) + 1:
+        names = ["", *names] if names[0] else names
+    elif options.row_names:
+        names[0] = ""
+    _check_lengths(lines, places, len(names))
+    if not options.no_header and options.header_line is None:
+        _check_header(names, lines, places, int(lines.numbers[header]))
+    if not options.no_header and all(names[1:]) and _holds_units(lines, places, options):
+        notes.append(f"units on line {lines.numbers[places[0]]}")
+        places = _without(lines.line(places[0]), lines, places)
+    columns = lines.columns(places, len(names))
+    used = [j for j, name in enumerate(names) if name or columns[j].null_count < len(places)]
+    body = Body([names[j] for j in used], [columns[j] for j in used], lines.numbers[places], notes)
     if options.skip_footer is None:
-        _check_for_summary(body.columns[0])
+        _check_for_summary(body)
     return body
 
 
-def _header_row(grid: Grid, options: ReadOptions, typical: float) -> int:
+def _header_place(lines: Lines, options: ReadOptions, typical: float) -> int:
     if options.header_line is not None:
-        if options.header_line not in grid.lines:
+        if options.header_line not in lines.numbers:
             raise InputError(f"Line {options.header_line} is empty, so it cannot be the header.")
-        return int(np.searchsorted(grid.lines, options.header_line))
-    titles = (grid.n_filled == 1) & (typical > 1) | (2 * grid.n_filled < typical)
+        return int(np.searchsorted(lines.numbers, options.header_line))
+    titles = (lines.n_filled == 1) & (typical > 1) | (2 * lines.n_filled < typical)
     return int(titles.argmin())
 
 
-def _end_of_data(grid: Grid, options: ReadOptions, typical: float) -> int:
+def _end_of_data(lines: Lines, options: ReadOptions, typical: float) -> int:
     """Lines at the end that hold nothing but text in the first column are notes."""
-    end = len(grid) - (options.skip_footer or 0)
-    alone = (grid.n_filled == 1) & (grid.ends <= np.median(grid.ends) - typical + 1)
+    end = len(lines) - (options.skip_footer or 0)
+    alone = (lines.n_filled == 1) & (lines.ends <= np.median(lines.ends) - typical + 1)
     if options.skip_footer is None and typical > 2:
-        while alone[end - 1] and not re.fullmatch(DRESSED_NUMBER, grid.row(end - 1)[-1]):
+        while alone[end - 1] and not re.fullmatch(DRESSED_NUMBER, lines.line(end - 1)[-1]):
             end -= 1
     return end
 
 
-def _rows_of(cells: list[str], columns: list[pd.Series]) -> np.ndarray:
-    """Which rows hold exactly these cells."""
-    same = np.ones(len(columns[0]), bool)
-    for cell, column in zip(cells, columns, strict=True):
-        if not (same := same & (column == cell).to_numpy()).any():
-            break
-    return same
+def _without(cells: list[str], lines: Lines, places: np.ndarray) -> np.ndarray:
+    """The places whose lines do not hold exactly these cells."""
+    same = places[lines.ends[places] == len(cells)]
+    for width in (min(2, len(cells)), len(cells)):  # two cells rule out most lines
+        same = same[_equal(cells[:width], lines, same).all(axis=0)]
+    return places[~np.isin(places, same)]
 
 
-def _check_lengths(grid: Grid, rows: np.ndarray, width: int) -> None:
-    odd = rows[(grid.widths[rows] < width) | (grid.ends[rows] > width)]
+def _equal(cells: list[str], lines: Lines, places: np.ndarray) -> np.ndarray:
+    """For each of these cells and each place, whether the line there has it in the same column."""
+    wanted = pa.array(cells, TEXT).take(np.arange(len(cells)).repeat(len(places)))
+    equal = pc.equal(lines.cells(places, len(cells)).fill_null(""), wanted)
+    return equal.to_numpy(zero_copy_only=False).reshape(len(cells), len(places))
+
+
+def _check_lengths(lines: Lines, places: np.ndarray, width: int) -> None:
+    odd = places[(lines.widths[places] < width) | (lines.ends[places] > width)]
     if not len(odd):
         return
-    line = int(grid.lines[odd[0]])
-    n_cells = max(grid.ends[odd[0]], min(grid.widths[odd[0]], width))
+    line = int(lines.numbers[odd[0]])
+    n_cells = max(lines.ends[odd[0]], min(lines.widths[odd[0]], width))
     advice = "Correct that line."
-    if len(odd) > len(rows) / 2:
-        advice = f"Name every column, or if that is the header pass {option('header_line', line)}."
-    elif odd[0] > rows[-1] - 10:
-        advice = f"If a footer starts there, pass {option('skip_footer', int(len(grid) - odd[0]))}."
+    if len(odd) > len(places) / 2:
+        advice = (
+            f"Name every column, or if that line is the header, pass {option('header_line', line)}."
+        )
+        if n_cells == width + 1:
+            advice = (
+                f"If each line starts with a row name, pass {option('row_names', True)}. {advice}"
+            )
+    elif odd[0] > places[-1] - 10:
+        n_footer = int(len(lines) - odd[0])
+        advice = f"If a footer starts there, pass {option('skip_footer', n_footer)}."
     raise InputError(f"Line {line} has {n_cells} cells, and there are {width} columns. {advice}")
 
 
-def _check_header(names: list[str], columns: list[pd.Series], line: int) -> None:
-    """Numbers, and words that recur below them, suggest that a file has no header."""
-    named = [(name, column) for name, column in zip(names, columns, strict=True) if name]
-    numbers = [name for name, _ in named if re.fullmatch(DRESSED_NUMBER, name)]
+def _recur(cells: list[str], lines: Lines, places: np.ndarray) -> np.ndarray:
+    """Whether each cell comes again in its column, near the top."""
+    top = places[: max(CELLS_COMPARED // len(cells), FEWEST_COMPARED)]
+    return _equal(cells, lines, top).sum(axis=1) > 0
+
+
+def _check_header(names: list[str], lines: Lines, places: np.ndarray, line: int) -> None:
+    """Numbers, gaps, and words that recur below them suggest that a file has no header."""
+    numbers = [name for name in names if re.fullmatch(DRESSED_NUMBER, name)]
     if numbers == [str(i) for i in range(max(len(numbers), 2))]:  # as pandas numbers columns
         return
-    recurs = np.array([(column == name).to_numpy() for name, column in named])
-    recurring = (recurs & ~recurs.all(axis=0)).any(axis=1)
-    like_data = sum(
-        name in numbers or again for (name, _), again in zip(named, recurring, strict=True)
-    )
-    if 2 * like_data >= len(named):
+    data = {*numbers, "?"}
+    like_data = [
+        name in data or again
+        for name, again in zip(names, _recur(names, lines, places), strict=True)
+        if name
+    ]
+    if 2 * sum(like_data) >= len(like_data):
         raise InputError(
             f"Line {line} looks like data. If it is, pass {option('no_header', True)}; if it names "
-            f"the columns, pass {option('header_line', int(line))}."
+            f"the columns, pass {option('header_line', line)}."
         )
 
 
-def _check_for_summary(first_column: pd.Series) -> None:
-    last = first_column.iloc[-1]
-    if re.fullmatch(SUMMARY, last) and (first_column == last).sum() == 1:
+def _holds_units(lines: Lines, places: np.ndarray, options: ReadOptions) -> bool:
+    """Whether the first line has words above numbers, and nothing that data would have."""
+    first = lines.line(places[0])
+    words = [j for j, cell in enumerate(first) if not is_gap(cell)]
+    if len(places) < 3 or not words or any(re.fullmatch(DRESSED_NUMBER, cell) for cell in first):
+        return False
+    below = _without(first, lines, places)
+    if not len(below) or _recur(first, lines, below)[words].any():
+        return False
+    columns = lines.columns(below[:LINES_BELOW_UNITS], len(first))
+    cells = [[cell for cell in columns[j].to_pylist() if cell and not is_gap(cell)] for j in words]
+    units = [
+        first[j]
+        for j, column in zip(words, cells, strict=True)
+        if column and all(re.fullmatch(DRESSED_NUMBER, cell) for cell in column)
+    ]
+    if len(units) < min(2, len(words)):
+        return False
+    if options.header_line is None and not all(
+        first[j] in units or first[j].startswith(("(", "[")) for j in words
+    ):
+        header, line = lines.numbers[places[0] - 1 : places[0] + 1].tolist()
         raise InputError(
-            f"Line {first_column.index[-1]} looks like a summary of the others. Leave it out with "
+            f"Line {line} has words above numbers. If they are units, pass "
+            f"{option('header_line', header)}; if they name the columns, pass "
+            f"{option('header_line', line)}."
+        )
+    return True
+
+
+def _check_for_summary(body: Body) -> None:
+    last = body.columns[0][-1].as_py() or ""
+    if re.fullmatch(SUMMARY, last) and pc.sum(pc.equal(body.columns[0], last)).as_py() == 1:
+        raise InputError(
+            f"Line {body.line_numbers[-1]} looks like a summary of the others. Leave it out with "
             f"{option('skip_footer', 1)}, or keep it with 0."
         )

@@ -1,187 +1,158 @@
-"""From columns of text to numbers, dates or words. A column's index holds line numbers."""
+"""From columns of text to numbers, dates or words."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
-from hooked_tabular.data.columns import MOST_CODES
-from hooked_tabular.data.files.options import ReadOptions, option
+from hooked_tabular.data import times, words
+from hooked_tabular.data.files import numbers
+from hooked_tabular.data.files.lines import TEXT
+from hooked_tabular.data.options import ReadOptions, option
 from hooked_tabular.errors import InputError
 
-MISSING_WORDS = ("", "?")
-MISSING_NUMBERS = pa.array(["-", ".", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "<na>"])
-"""Missing only in a column of numbers or dates: among words, these may be categories."""
-
-OTHER_MARK = {".": ",", ",": "."}
-SPACES = "'’ \u00a0\u202f"
-"""These mark thousands whatever the decimal mark is."""
-UNIT = "[%$€£¥]"
-DRESSED_NUMBER = rf"['(+\-−$€£¥\s]*[.,]?[0-9][0-9.,{SPACES}]*([eE][+-]?[0-9]+)?[%$€£¥)\-\s]*"
-ISO_DATE = r"[0-9]{4}-[0-9][0-9]-[0-9][0-9]([T ][0-9][0-9]:[0-9][0-9].*)?"
-OTHER_DATE = (
-    r"([0-9]{1,4}[./ -]([0-9][0-9]?|[A-Za-z]{3,9})[./ -]|[A-Za-z]{3,9} [0-9][0-9]?, )"
-    r"[0-9]{1,4}([T ].*)?"
-)
+MANY = 100
+"""More distinct cells than this are not worth looking at one by one."""
+LONGEST_GAP = max(map(len, words.GAPS))
 
 
-def _number(decimal: str) -> str:
-    point, thousands = re.escape(decimal), f"[{OTHER_MARK[decimal]}{SPACES}]"
-    whole = f"([0-9]+|[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+)"
-    return f"[+-]?(({whole}({point}[0-9]*)?|{point}[0-9]+)(e[+-]?[0-9]+)?|inf(inity)?)"
+class TextColumn:
+    """A column, and the decimal marks with which all of it would be numbers."""
 
+    def __init__(
+        self, name: str, cells: pa.Array, line_numbers: np.ndarray, options: ReadOptions
+    ) -> None:
+        self.name, self.line_numbers, self.options = name, line_numbers, options
+        self.text = self.filled = cells
+        self.gap_words: list[str] = []
+        """Those that are in the column, and are gaps only if it holds numbers or dates."""
+        self.marks: list[str] = []
+        self.plain = None if options.missing else numbers.plain(cells)
+        self.has_digits = True
+        if self.plain is None:
+            self._find_gaps()
+        if not self.has_digits:
+            return
+        if self.plain is None:
+            self.plain = numbers.plain(self.filled)
+        if self.plain is None:
+            self.filled = numbers.undressed(self.filled)
+        whole = self.plain is not None and self.plain.dtype.kind == "i"
+        self.marks = [
+            mark
+            for mark in options.decimal or numbers.OTHER_MARK
+            if whole
+            or (mark == "." and self.plain is not None)
+            or numbers.all_fit(self.filled, mark)
+        ]
 
-def parse(
-    columns: Sequence[pd.Series],
-    categorical: Sequence[bool],
-    options: ReadOptions,
-    separator: str | None,
-) -> tuple[list[pd.Series], set[str]]:
-    """The typed columns, and the decimal marks that they use."""
-    missing = pa.array([*MISSING_WORDS, *map(str, options.missing)])
-    words = [_masked(column, missing) for column in columns]
-    cells = [_without_unit(_filled(column)) for column in words]
-    possible = [[m for m in options.decimal or OTHER_MARK if _fits(c, m)] for c in cells]
-    # 1,250 can be read with either mark, so the file's other columns decide.
-    shown = {marks[0] for marks in possible if len(marks) == 1}
-    assumed = shown or ({"."} if separator != ";" else set())
-    parsed = []
-    for text, filled, marks, keep in zip(words, cells, possible, categorical, strict=True):
-        if len(marks) == 2:
-            marks = _decide(filled, assumed, keep)
-        typed = _numbers(filled, marks[0]) if marks else None
-        if typed is None and len(filled) and not keep:
-            typed = _dates(filled, options.date_format)
-            if typed is None:
-                _refuse_near_numbers(filled)
-        parsed.append(text if typed is None else typed.reindex(text.index))
-    return parsed, shown
+    def _find_gaps(self) -> None:
+        distinct = self.text.unique().drop_null()
+        if len(distinct) > MANY:
+            distinct = distinct.filter(pc.less_equal(pc.binary_length(distinct), LONGEST_GAP))
+        else:
+            self.has_digits = bool(re.search("[0-9]", "".join(distinct.to_pylist())))
+        self.gap_words = [word for word in distinct.to_pylist() if word.lower() in words.GAPS]
+        always = [word for word in words.ALWAYS_GAPS if word in self.gap_words]
+        self.text = _without(self.text, [*always, *map(str, self.options.missing)])
+        self.filled = _without(self.text, self.gap_words)
 
-
-def _masked(column: pd.Series, missing: pa.Array) -> pd.Series:
-    gaps = pc.is_in(pa.array(column), missing).to_numpy(zero_copy_only=False)
-    return column.mask(gaps) if gaps.any() else column
-
-
-def _filled(column: pd.Series) -> pd.Series:
-    """The cells that would not be missing if the column held numbers."""
-    cells = pa.array(column)
-    gaps = pc.or_(pc.is_in(pc.ascii_lower(cells), MISSING_NUMBERS), cells.is_null())
-    return column[~gaps.to_numpy(zero_copy_only=False)] if pc.any(gaps).as_py() else column
-
-
-def _cast(cells: pd.Series, *kinds: str) -> pd.Series | None:
-    """Plain numbers, which most columns hold, need no pattern."""
-    for kind in kinds:
-        with suppress(pa.ArrowInvalid):
-            text = pa.array(cells)
-            text[:9].cast(kind)  # failing is slow, so fail early
-            return pd.Series(text.cast(kind).to_numpy(), cells.index, name=cells.name)
-    return None
-
-
-def _fits(cells: pd.Series, decimal: str) -> bool:
-    """Whether every cell is a number with this decimal mark. Most misfits show at once."""
-    pattern = _number(decimal)
-    if cells.empty or not all(re.fullmatch(pattern, c, re.IGNORECASE) for c in cells.array[:9]):
-        return False
-    if _cast(cells, "float64" if decimal == "." else "int64") is not None:
-        return True
-    return cells.str.fullmatch(pattern, case=False).all()
-
-
-def _without_unit(cells: pd.Series) -> pd.Series:
-    """A per cent or currency sign that every cell has is dropped."""
-    if len(cells) and (unit := re.search(UNIT, cells.iloc[0])):
-        bare = cells.str.replace(unit[0], "", n=1).str.strip()
-        if (
-            cells.str.contains(unit[0], regex=False).all()
-            and bare.str.fullmatch(DRESSED_NUMBER).all()
-        ):
-            cells = bare
-    return cells.str.replace("−", "-")
-
-
-def _decide(cells: pd.Series, assumed: set[str], categorical: bool) -> list[str]:
-    if _cast(cells, "int64") is not None or (marked := cells[cells.str.contains("[.,]")]).empty:
-        return ["."]
-    mark = "." if "." in marked.iloc[0] else ","
-    if assumed == {mark} and not marked.str.contains(OTHER_MARK[mark], regex=False).any():
-        return [mark]
-    if categorical:
-        return []
-    raise InputError(
-        f"{_first(marked)}, whose {mark!r} may mark decimals or thousands. Name the file's decimal "
-        f"mark: {option('decimal', '.')} or {option('decimal', ',')}."
-    )
-
-
-def _numbers(cells: pd.Series, decimal: str) -> pd.Series | None:
-    numbers = _cast(cells, "int64", *["float64"] * (decimal == "."))
-    if numbers is None:
-        bare = cells.str.replace(f"^\\+|[{OTHER_MARK[decimal]}{SPACES}]", "", regex=True)
-        numbers = _cast(bare.str.replace(",", "."), "int64", "float64")
-    return numbers
-
-
-def _dates(cells: pd.Series, date_format: str | None) -> pd.Series | None:
-    def read(pattern: str | None) -> pd.Series:
-        try:
-            return pd.to_datetime(cells, format=pattern, utc=True, errors="coerce")
-        except ValueError as error:
-            raise InputError(f"date_format={pattern!r} is not usable: {error}.") from None
-
-    distinct, formats = cells.drop_duplicates(), {}
-    if distinct.str.fullmatch(ISO_DATE).all():
-        formats = {"ISO8601": read("ISO8601")}
-    elif date_format and (dates := read(date_format)).notna().any():
-        formats = {date_format: dates}
-    elif (like_dates := distinct.str.fullmatch(f"{ISO_DATE}|{OTHER_DATE}")).mean() <= 0.5:
+    def typed(self, assumed: set[str], categorical: bool) -> Any:
+        """Numbers or dates, or None if the column is words."""
+        if mark := self._decimal_mark(assumed, categorical):
+            if self.plain is not None and (mark == "." or self.plain.dtype.kind == "i"):
+                return self.plain
+            return numbers.read(self.filled, mark)
+        if categorical or not self.has_digits or self.filled.null_count == len(self.filled):
+            return None
+        cells = self._by_line().dropna()
+        distinct = cells.drop_duplicates()
+        if pattern := times.find_date_format(distinct, self.options.date_format, _on_line):
+            dates = times.read_dates(distinct, pattern)
+            places = pc.index_in(self.filled, pa.array(distinct, TEXT)).fill_null(-1).to_numpy()
+            return dates.array.take(places, allow_fill=True)
+        _refuse_near_numbers(distinct)
         return None
-    elif date_format is None:
-        formats = {pattern: read(pattern) for pattern in _guesses(distinct[like_dates].iloc[0])}
-    complete = {pattern: dates for pattern, dates in formats.items() if dates.notna().all()}
-    readings = list(complete.values())
-    if readings and readings[0].equals(readings[-1]):
-        return readings[0]
-    if readings:
-        choices = " or ".join(option("date_format", pattern) for pattern in complete)
-        raise InputError(f"{_first(cells)}, whose day may come first or second. Pass {choices}.")
-    failed = min((cells[dates.isna()] for dates in formats.values()), key=len, default=cells)
-    raise InputError(
-        f"{_first(failed)}, which is not a date like the others. Correct it, pass their format as "
-        f"in {option('date_format', '%d/%m/%y')}, or pass {option('categorical', cells.name)}."
-    )
 
+    def _by_line(self) -> pd.Series:
+        return self.filled.to_pandas().set_axis(self.line_numbers).rename(self.name)
 
-def _guesses(date: str) -> list[str]:
-    """The formats with the day first and with the month first. After a year, it is the month."""
-    with warnings.catch_warnings(action="ignore"):  # that it had to swap the two
-        orders = [False] if date[:4].isdigit() else [True, False]
-        guesses = (guess_datetime_format(date, dayfirst=first) for first in orders)
-        return [guess for guess in dict.fromkeys(guesses) if guess]
-
-
-def _refuse_near_numbers(cells: pd.Series) -> None:
-    """One stray word would otherwise turn a quantity into categories."""
-    distinct = cells.drop_duplicates()
-    dressed = distinct.str.fullmatch(DRESSED_NUMBER)
-    if dressed.all() or dressed.sum() > max(MOST_CODES, len(distinct) / 2):
-        fits = (distinct.str.fullmatch(_number(mark), case=False) for mark in OTHER_MARK)
-        odd = distinct[~max(fits, key=pd.Series.sum)]
-        odd = odd if len(odd) else distinct[distinct.str.contains("[.,]")]
+    def _decimal_mark(self, assumed: set[str], categorical: bool) -> str | None:
+        if len(self.marks) < 2:
+            return self.marks[0] if self.marks else None
+        if self.plain is not None and (self.plain.dtype.kind == "i" or assumed == {"."}):
+            return "."
+        shown = [m for m in self.marks if pc.any(pc.match_substring(self.filled, m)).as_py()]
+        if not shown or set(shown) == assumed:
+            return shown[0] if shown else "."
+        if categorical:
+            return None
+        cells = self._by_line().dropna()
         raise InputError(
-            f"{_first(odd)}, which is not a number like the others. Correct it, or pass "
-            f"{option('missing', odd.iloc[0])} or {option('categorical', cells.name)}."
+            f"{_on_line(cells[cells.str.contains(shown[0], regex=False)])}, whose {shown[0]!r} may "
+            f"mark decimals or thousands. Name the file's decimal mark: {option('decimal', '.')} "
+            f"or {option('decimal', ',')}."
         )
 
 
-def _first(cells: pd.Series) -> str:
+def typed(
+    columns: Sequence[TextColumn],
+    categorical: Sequence[bool],
+    separator: str | None,
+    na_is_marked: bool,
+) -> tuple[list[Any], set[str]]:
+    """An array for each column, and the decimal marks that they use."""
+    # 1,250 can be read with either mark, so the file's other columns decide.
+    shown = {column.marks[0] for column in columns if len(column.marks) == 1}
+    assumed = shown or ({"."} if separator != ";" else set())
+    arrays = [c.typed(assumed, keep) for c, keep in zip(columns, categorical, strict=True)]
+    # So too for NA: where it is the gap among numbers, it is among words that have no other.
+    gaps = (
+        set()
+        if na_is_marked
+        else {
+            word
+            for column, array in zip(columns, arrays, strict=True)
+            for word in column.gap_words
+            if array is not None and word.lower() in words.NOT_AVAILABLE
+        }
+    )
+    for j, column in enumerate(columns):
+        if arrays[j] is None:
+            own = (
+                []
+                if categorical[j] or column.text.null_count
+                else gaps.intersection(column.gap_words)
+            )
+            arrays[j] = _without(column.text, list(own)).to_pandas().array
+    return arrays, shown
+
+
+def _without(cells: pa.Array, gaps: list[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(cells, pa.array(gaps, TEXT)), None, cells) if gaps else cells
+
+
+def _refuse_near_numbers(distinct: pd.Series) -> None:
+    """One stray word would otherwise turn a quantity into categories."""
+    dressed = distinct.str.fullmatch(numbers.DRESSED_NUMBER)
+    if dressed.all() or words.is_spoilt_quantity(distinct, dressed):
+        fits = (distinct.str.fullmatch(n.pattern, case=False) for n in numbers.NUMBER.values())
+        odd = distinct[~max(fits, key=pd.Series.sum)]
+        odd = odd if len(odd) else distinct[distinct.str.contains("[.,]")]
+        odd = odd if len(odd) else distinct
+        raise InputError(
+            f"{_on_line(odd)}, which is not a number like the others. Correct it, or pass "
+            f"{option('missing', odd.iloc[0])}, {option('categorical', distinct.name)} or "
+            f"{option('drop', distinct.name)}."
+        )
+
+
+def _on_line(cells: pd.Series) -> str:
     return f"Line {cells.index[0]} has {cells.iloc[0]!r} in the column {cells.name!r}"
 
 

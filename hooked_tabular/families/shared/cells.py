@@ -66,6 +66,17 @@ def centre(x: Slots, n_context: int, correction: int = 1) -> tuple[Slots, Slots]
     return centred, sum_rows(centred[:, :n_context].square()) / max(n_context - correction, 1)
 
 
+def exact_moments(
+    x: Float[Tensor, "batch row *column"], n_context: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The context's mean and deviation, and how far rounding in `x`'s dtype can move a cell from
+    the mean. In float64, and so the same in any order."""
+    context = x.detach()[:, :n_context].double()
+    mean = context.mean(dim=1, keepdim=True)
+    std = ((context - mean).square().sum(dim=1, keepdim=True) / max(n_context - 1, 1)).sqrt()
+    return mean, std, torch.finfo(x.dtype).eps * (mean.abs() + std)
+
+
 def deviation(variance: Slots, if_constant: float) -> Slots:
     """The square root, written so that its gradient is finite where the variance is 0."""
     constant = variance == 0

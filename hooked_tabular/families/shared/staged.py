@@ -167,6 +167,7 @@ class StagedFamily(Family[Config]):
 
     def recipe(self, cfg: Config) -> scaling.Recipe:
         steps = (
+            partial(scaling.rescale_extremes, least=5e-5),  # below that, eps would swamp it
             scaling.impute_mean,
             partial(scaling.standardise, eps=1e-6),
             partial(scaling.clip, limit=cells.CELL_LIMIT),

@@ -11,13 +11,15 @@ class ReadOptions:
     """Whatever is left as None is worked out from the file."""
 
     separator: str | None = None
-    """One character, or "tab"."""
+    """One character, or "tab". A space stands for any run of spaces and tabs."""
     decimal: str | None = None
     """A point or a comma. The other of the two then marks thousands."""
     header_line: int | None = None
     """The line that names the columns, counted from 1. Lines above it are skipped."""
     no_header: bool = False
     """The first line is data. The columns are named "column 1", "column 2" and so on."""
+    row_names: bool = False
+    """The first cell of each line names its row, whether or not the header has a cell for it."""
     skip_footer: int | None = None
     """How many lines at the end are not data. Empty lines do not count."""
     missing: Sequence[str | float] = ()
@@ -26,6 +28,8 @@ class ReadOptions:
     """For dates that do not start with the year, such as "%d/%m/%Y"."""
     sheet: str | None = None
     """The name of a workbook's sheet."""
+    member: str | None = None
+    """The name of a file in a zip archive."""
     encoding: str | None = None
     """For text that is not in UTF-8, UTF-16 or Windows-1252, such as "cp1251"."""
 
