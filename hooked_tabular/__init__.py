@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hooked_tabular.core.hooks import HookPoint
+    from hooked_tabular.core.indices import Ids, Positions
     from hooked_tabular.core.layout import Layout
     from hooked_tabular.data.inputs import Inputs
     from hooked_tabular.data.table import Table
@@ -18,8 +19,10 @@ __all__ = [
     "ActivationCache",
     "HookPoint",
     "HookedTabularTransformer",
+    "Ids",
     "Inputs",
     "Layout",
+    "Positions",
     "Table",
     "attach",
     "estimator_for",
@@ -31,6 +34,8 @@ _HOMES = {
     "ActivationCache": "model.cache",
     "HookPoint": "core.hooks",
     "HookedTabularTransformer": "model",
+    "Ids": "core.indices",
+    "Positions": "core.indices",
     "Inputs": "data.inputs",
     "Layout": "core.layout",
     "Table": "data.table",
@@ -49,10 +54,12 @@ _MODULES = (
     "corruptions",
     "effects",
     "errors",
+    "intervals",
     "interventions",
     "metrics",
     "patching",
     "plots",
+    "sweeps",
 )
 
 

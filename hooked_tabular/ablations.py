@@ -5,7 +5,7 @@ Roles are never mixed, or context labels would leak into test rows. A role is a 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
 import numpy as np
@@ -13,7 +13,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hooked_tabular.core.indices import Rows
 from hooked_tabular.core.layout import Layout
+from hooked_tabular.core.selection import row_roles
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError
@@ -60,6 +62,7 @@ class Resample(Ablation):
     """Each position takes one of a donor's vectors of the same role, with replacement."""
 
     def __init__(self, donors: Iterable[Table | Inputs] | Table | Inputs, seed: int = 0) -> None:
+        donors = donors.values() if isinstance(donors, Mapping) else donors
         self.donors = [donors] if isinstance(donors, Table | Inputs) else list(donors)
         self.seed = seed
         if not self.donors:
@@ -74,8 +77,16 @@ class Resample(Ablation):
         return f"Resample({len(self.donors)} donors, seed={self.seed})"
 
 
-def role_means(x: Vectors, layout: Layout) -> Vectors:
-    parts = (x[:, rows] for rows in layout.row_roles.values())
+def role_means(x: Vectors, layout: Layout, rows: Rows = None) -> Vectors:
+    """`rows` are those that will be replaced."""
+    replaced = row_roles(layout, layout.row_indices(rows).numpy())
+    for role, n_rows in (("context", layout.n_context), ("test", layout.n_test)):
+        if n_rows == 1 and role in replaced:
+            raise InputError(
+                f"There is one {role} row, which is its own mean, so nothing would be ablated. "
+                f"Give the table more {role} rows, or ablate with zeros or a donor."
+            )
+    parts = (x[:, span] for span in layout.row_roles.values())
     return torch.cat([part.mean(dim=1, keepdim=True).expand_as(part) for part in parts], dim=1)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,14 +17,18 @@ from jaxtyping import Float
 
 from hooked_tabular import activation_folder
 from hooked_tabular.activation_folder import Vectors
-from hooked_tabular.core.layout import Layout, Rows, Tokens
+from hooked_tabular.core import names
+from hooked_tabular.core.indices import Rows, Tokens
+from hooked_tabular.core.layout import Layout
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
-from hooked_tabular.errors import InputError, naming
+from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.sweeps.runs import depth_points, find_points, progress_bar
+from hooked_tabular.sweeps.tables import Tables, each, encode_all
 
-Tables = Table | Inputs | Iterable[Table | Inputs] | Mapping[str, Table | Inputs]
+if TYPE_CHECKING:
+    from distributed import Client
+
+__all__ = ["Activations", "collect", "encode_all"]
 
 MOST_IN_MEMORY = 2**30
 """Bytes. A larger collection without a folder goes to a temporary one."""
@@ -47,42 +53,27 @@ class Activations:
         return cls(*activation_folder.read(Path(folder)))
 
 
-def encode_all(model: HookedTabularTransformer, tables: Tables) -> dict[str | int, Inputs]:
-    """The tables encoded, under their keys or their places in the list."""
-    if isinstance(tables, Table | Inputs):
-        tables = [tables]
-    named = tables.items() if isinstance(tables, Mapping) else enumerate(tables)
-    encoded: dict[str | int, Inputs] = {}
-    for name, table in named:
-        with naming(f"Table {name!r}"):
-            encoded[name] = model.encode(table).single()
-    if not encoded:
-        raise InputError("Expected one or more tables.")
-    return encoded
-
-
-@torch.no_grad()
 def collect(
     model: HookedTabularTransformer,
     tables: Tables,
-    sites: str | Iterable[str] | None = None,
+    sites: names.NamesFilter | None = None,
     rows: Rows = "test",
     tokens: Tokens = "label",
     folder: str | Path | None = None,
     progress: bool = True,
+    client: Client | None = None,
 ) -> Activations:
     """Run each table, and keep the chosen rows and tokens of some activations of one stage.
 
     Args:
-        sites: Full hook names, or names without their layer such as "mlp.hook_post". By default
+        sites: Hook names, such as "mlp.hook_post" for that of every layer. By default
             the stream at each depth.
         folder: An empty folder that receives each table's vectors as they are made.
+        client: A Dask client, whose workers share out the tables.
     """
     encoded = encode_all(model, tables)
-    sites = [sites] if isinstance(sites, str) else sites
-    points = (
-        depth_points(model) if sites is None else [p for s in sites for p in find_points(model, s)]
-    )
+    known = model.points
+    points = [known[n] for n in (model.depths() if sites is None else names.select(sites, known))]
     if len({point.stage for point in points}) != 1:
         raise InputError("Collect one or more sites, all from the same stage.")
     for point in points:
@@ -98,25 +89,30 @@ def collect(
     first = next(iter(layouts.values()))
     widths = {point.name: prod(point.shape(first)[3:]) for point in points}
 
-    def parts() -> Iterator[Vectors]:
-        with progress_bar(len(encoded), "tables", progress) as bar:
-            for inputs, part in zip(encoded.values(), indices, strict=True):
-                _, cache = model.run_with_cache(
-                    inputs, list(widths), rows, tokens, "cpu", dtype=torch.float32
-                )
-                yield {name: cache[name].reshape(len(part), -1).numpy() for name in widths}
-                bar.update()
-
+    work = partial(_vectors, widths, rows, tokens)
+    parts = (vectors for _, vectors in each(work, model, encoded, client, progress))
     if folder is None and 4 * len(index) * sum(widths.values()) <= MOST_IN_MEMORY:
-        return Activations(_joined(parts(), len(index), widths), index)
+        return Activations(_joined(parts, len(index), widths), index)
     temporary = TemporaryDirectory(prefix="activations-") if folder is None else None
     path = Path(temporary.name if temporary else str(folder))
-    values = activation_folder.write(path, index, widths, parts(), model.weights_hash())
+    values = activation_folder.write(path, index, widths, parts, model.weights_hash())
     return Activations(values, index, temporary)
 
 
+@torch.no_grad()
+def _vectors(
+    widths: Mapping[str, int],
+    rows: Rows,
+    tokens: Tokens,
+    model: HookedTabularTransformer,
+    inputs: Inputs,
+) -> Vectors:
+    _, cache = model.run_with_cache(inputs, list(widths), rows, tokens, "cpu", dtype=torch.float32)
+    return {name: cache[name].reshape(-1, width).numpy() for name, width in widths.items()}
+
+
 def _index(
-    name: str | int, inputs: Inputs, layout: Layout, rows: Rows, tokens: Tokens
+    name: Hashable, inputs: Inputs, layout: Layout, rows: Rows, tokens: Tokens
 ) -> pd.DataFrame:
     labels = [*[None] * layout.n_thinking, *inputs.original_labels(inputs.y_context[0])]
     labels += (
@@ -126,7 +122,8 @@ def _index(
     )
     roles = [role for role, span in layout.row_roles.items() for _ in range(span.start, span.stop)]
     by_row = pd.DataFrame(
-        {"table": name, "row": layout.row_labels, "role": roles, "label": labels}, dtype=object
+        {"table": [name] * layout.n_rows, "row": layout.row_labels, "role": roles, "label": labels},
+        dtype=object,
     )
     by_token = pd.DataFrame({"token": layout.token_labels}).iloc[
         layout.token_indices(tokens).tolist()

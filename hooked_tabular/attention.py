@@ -2,11 +2,17 @@
 
 Patterns are rebuilt from queries and keys for the asked rows and tokens only, one token position
 at a time, so no layer's whole pattern is ever held. Hooks attached to the model apply.
+
+Each function takes a list or dict of tables too, which adds a `table` dimension, and with `client`
+shares them out over Dask.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,13 +22,21 @@ from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
+from hooked_tabular import metrics
 from hooked_tabular.components.attention import Attention, FeatureAttention, SampleAttention
-from hooked_tabular.core.hooks import HookPoint, attached
-from hooked_tabular.core.layout import Layout, Rows, Tokens
+from hooked_tabular.core import selection
+from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.indices import Rows, Tokens
+from hooked_tabular.core.layout import Layout
+from hooked_tabular.core.run import Run, Values
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
+from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.sweeps.tables import Tables, over_tables
 from hooked_tabular.system import memory
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Pattern = Float[Tensor, "head row key"]
 """What the chosen rows attend to, from one token position."""
@@ -30,25 +44,38 @@ Pattern = Float[Tensor, "head row key"]
 
 def attended_rows(
     model: HookedTabularTransformer,
-    table: Table | Inputs,
+    table: Tables,
     token: int = -1,
     layers: Iterable[int] | None = None,
+    rows: Rows = "test",
+    progress: bool = True,
+    client: Client | None = None,
 ) -> xr.DataArray:
     """The weight that each test row gives each context row, at one token (the label's by default).
 
     Dimensions: layer, head, row, context_row. Both kinds of row carry the table's ids, and context
     rows also their `label`, and test rows any `test_label`. What the weights lack of 1 went to
-    thinking rows.
+    thinking rows. `rows` chooses other rows to attend from.
     """
-    inputs = model.encode(table)
-    query = _Query(model, inputs, "blocks", SampleAttention, layers, "test", token)
-    n_weights = len(query.sublayers) * model.cfg.n_heads * inputs.n_test * inputs.n_context
+    work = partial(_attended_rows, token, _listed(layers), rows)
+    return over_tables(work, model, table, client, progress)
+
+
+def _attended_rows(
+    token: int,
+    layers: list[int] | None,
+    rows: Rows,
+    model: HookedTabularTransformer,
+    inputs: Inputs,
+) -> xr.DataArray:
+    query = _Query(model, inputs, "blocks", SampleAttention, layers, rows, token)
+    n_weights = len(query.sublayers) * model.cfg.n_heads * len(query.row_ids) * inputs.n_context
     memory.require(8 * n_weights, torch.device("cpu"), "These weights", "Choose fewer layers.")
     context = query.layout.context_rows
     result = query.run(
         "attended_rows",
         lambda pattern: pattern[..., context],
-        row=inputs.test_ids,
+        row=query.row_ids,
         context_row=inputs.ids[: inputs.n_context],
     )
     labels = inputs.original_labels(inputs.y_context[0])
@@ -60,7 +87,12 @@ def top_rows(weights: xr.DataArray, k: int = 5) -> pd.DataFrame:
 
     Layers and heads that were not selected are averaged.
     """
-    if "row" not in weights.dims:
+    if "table" in weights.dims:
+        raise InputError("Rows belong to one table. Choose it with .sel(table=…).")
+    weights = weights.dropna("context_row", how="all")  # those of other tables
+    if "row" in weights.dims:
+        weights = weights.dropna("row", how="all")
+    else:
         weights = weights.expand_dims("row")
     weights = weights.mean([d for d in ("layer", "head") if d in weights.dims]).transpose(
         "row", ...
@@ -78,18 +110,32 @@ def top_rows(weights: xr.DataArray, k: int = 5) -> pd.DataFrame:
 
 def label_vote(
     model: HookedTabularTransformer,
-    table: Table | Inputs,
+    table: Tables,
     token: int = -1,
     layers: Iterable[int] | None = None,
+    rows: Rows = "test",
+    progress: bool = True,
+    client: Client | None = None,
 ) -> xr.DataArray:
     """The context's labels averaged by each head's attention, for each test row.
 
     Dimensions: layer, head, row, and for a classifier `label`, with each class's share of the
     weight. A regressor's vote is in the target's units. Thinking rows have no label, so their
-    weight is left out.
+    weight is left out. With `rows="context"`, a row attends to itself too, so its vote includes
+    its own label.
     """
-    inputs = model.encode(table)
-    query = _Query(model, inputs, "blocks", SampleAttention, layers, "test", token)
+    work = partial(_label_vote, token, _listed(layers), rows)
+    return over_tables(work, model, table, client, progress)
+
+
+def _label_vote(
+    token: int,
+    layers: list[int] | None,
+    rows: Rows,
+    model: HookedTabularTransformer,
+    inputs: Inputs,
+) -> xr.DataArray:
+    query = _Query(model, inputs, "blocks", SampleAttention, layers, rows, token)
     y, context = inputs.y_context[0], query.layout.context_rows
 
     def on_context(pattern: Pattern) -> Pattern:
@@ -100,7 +146,7 @@ def label_vote(
         result = query.run(
             "label_vote",
             lambda p: on_context(p).double() @ (values - values.mean()) + values.mean(),
-            row=inputs.test_ids,
+            row=query.row_ids,
         )
     else:
         classes = inputs.classes[0]
@@ -108,46 +154,70 @@ def label_vote(
         result = query.run(
             "label_vote",
             lambda p: on_context(p) @ members,
-            row=inputs.test_ids,
+            row=query.row_ids,
             label=inputs.original_labels(classes),
         )
     return result.squeeze("sublayer", drop=True)
 
 
 def column_attention(
-    model: HookedTabularTransformer, table: Table | Inputs, layers: Iterable[int] | None = None
+    model: HookedTabularTransformer,
+    table: Tables,
+    layers: Iterable[int] | None = None,
+    rows: Rows = "test",
+    progress: bool = True,
+    client: Client | None = None,
 ) -> xr.DataArray:
     """The weight that each test row's label token gives each token of its row.
 
     Dimensions: layer, sublayer, head, row, token. Where `blocks` has one vector per row, these are
     the CLS tokens' mean weights in the last row stage, which builds that vector.
     """
-    inputs = model.encode(table)
+    work = partial(_column_attention, _listed(layers), rows)
+    return over_tables(work, model, table, client, progress)
+
+
+def _column_attention(
+    layers: list[int] | None, rows: Rows, model: HookedTabularTransformer, inputs: Inputs
+) -> xr.DataArray:
     stage = [s for s in model.stages if _sublayers(model, s, FeatureAttention, None)][-1]
     tokens: Tokens = "label" if model.layouts(inputs)[stage].has_label else "cls"
-    query = _Query(model, inputs, stage, FeatureAttention, layers, "test", tokens)
+    query = _Query(model, inputs, stage, FeatureAttention, layers, rows, tokens)
     return query.run(
         "column_attention",
         lambda pattern: pattern,
-        row=inputs.test_ids,
+        row=query.row_ids,
         token=query.layout.token_labels,
     )
 
 
 def entropy(
     model: HookedTabularTransformer,
-    table: Table | Inputs,
+    table: Tables,
     rows: Rows = "test",
     tokens: Tokens = None,
     stage: str = "blocks",
     layers: Iterable[int] | None = None,
+    progress: bool = True,
+    client: Client | None = None,
 ) -> xr.DataArray:
     """Each head's entropy in nats, taken per query and then averaged over these rows and tokens.
 
     Dimensions: layer, sublayer, head. The coordinate `uniform` is the entropy of even attention.
     """
-    kinds = (FeatureAttention, SampleAttention)
-    query = _Query(model, model.encode(table), stage, kinds, layers, rows, tokens)
+    work = partial(_entropy, rows, tokens, stage, _listed(layers))
+    return over_tables(work, model, table, client, progress)
+
+
+def _entropy(
+    rows: Rows,
+    tokens: Tokens,
+    stage: str,
+    layers: list[int] | None,
+    model: HookedTabularTransformer,
+    inputs: Inputs,
+) -> xr.DataArray:
+    query = _Query(model, inputs, stage, (FeatureAttention, SampleAttention), layers, rows, tokens)
     result = query.run(
         "entropy", lambda pattern: torch.special.entr(pattern).sum(dim=-1).mean(dim=-1)
     )
@@ -155,6 +225,10 @@ def entropy(
         name: s.hook_pattern.shape(query.layout)[-1] for (_, name), s in query.sublayers.items()
     }
     return result.assign_coords(uniform=("sublayer", np.log(list(n_keys.values()))))
+
+
+def _listed(layers: Iterable[int] | None) -> list[int] | None:
+    return None if layers is None else list(layers)
 
 
 def _sublayers(
@@ -185,65 +259,69 @@ class _Query:
     tokens: Tokens
 
     def __post_init__(self) -> None:
-        self.inputs.single()
         self.sublayers = _sublayers(self.model, self.stage, self.kind, self.layers)
         self.layout = self.model.layouts(self.inputs)[self.stage]
+        self.places = self.layout.row_indices(self.rows)
+        self.row_ids = selection.row_ids(self.layout, self.places.numpy())
 
     @torch.no_grad()
     def run(
         self, name: str, summarise: Callable[[Pattern], Tensor], **coords: Iterable
     ) -> xr.DataArray:
         """Each sublayer's summary, averaged over the token positions. `coords` are its own axes."""
-        rows = self.layout.row_indices(self.rows).to(self.model.device)
+        rows, (_, run) = self.places.to(self.model.device), self.model.start(self.inputs)
         tokens = self.layout.token_indices(self.tokens).tolist()
-        owners = {point: s for s in self.sublayers.values() for point in _sources(s)}
-        seen: dict[HookPoint, Tensor] = {}
+        owners = {name: s for s in self.sublayers.values() for name in _sources(s, run)}
+        seen: Values = {}
         summaries = []
 
-        def observe(before: Tensor, after: Tensor, point: HookPoint) -> None:
-            seen[point] = after[0]
-            if point is _sources(owners[point])[-1]:
-                patterns = _patterns(owners[point], seen, self.layout, rows, tokens)
+        def record(before: Tensor, after: Tensor, point: HookPoint) -> None:
+            seen[point.name], sublayer = after[0], owners[point.name]
+            if point.name == _sources(sublayer, run)[-1]:
+                patterns = _patterns(sublayer, seen, self.layout, rows, tokens)
                 summaries.append(reduce(torch.add, map(summarise, patterns)).cpu() / len(tokens))
                 seen.clear()
 
-        with attached(point.observe(observe) for point in owners):
-            self.model(self.inputs)
+        self.model.complete(self.inputs, run.with_recorder(owners, record))
         layers, names = (list(dict.fromkeys(part)) for part in zip(*self.sublayers, strict=True))
         values = torch.stack(summaries).unflatten(0, (len(layers), len(names))).numpy()
         labels = {"layer": layers, "sublayer": names, "head": range(values.shape[2]), **coords}
         result = xr.DataArray(values, labels, list(labels), name, {"stage": self.stage})
-        if "row" in coords and (y_test := self.inputs.y_test) is not None:
-            result.coords["test_label"] = "row", self.inputs.original_labels(y_test[0])
+        if (
+            "row" in coords
+            and (known := metrics.labels_at(self.inputs, self.layout, self.places)) is not None
+        ):
+            result.coords["test_label"] = "row", self.inputs.original_labels(known[0])
         return result
 
 
-def _sources(sublayer: Attention) -> list[HookPoint]:
-    """The points that give the pattern, in running order: itself only if a hook may edit it."""
-    if sublayer.hook_pattern.fwd_hooks or sublayer.hook_attn_scores.fwd_hooks:
-        return [sublayer.hook_pattern]
-    test_keys = [sublayer.hook_k_test] if isinstance(sublayer, SampleAttention) else []
-    return [sublayer.hook_q, sublayer.hook_k, *test_keys]
+def _sources(sublayer: Attention, run: Run) -> list[str]:
+    """The points that give the pattern, in running order: itself only if it may be edited."""
+    editable = (sublayer.hook_pattern.name, sublayer.hook_attn_scores.name)
+    if "anything" in sublayer.mixes or any(name in run.fwd_hooks for name in editable):
+        return [sublayer.hook_pattern.name]
+    test_keys = [sublayer.hook_k_test.name] if isinstance(sublayer, SampleAttention) else []
+    return [sublayer.hook_q.name, sublayer.hook_k.name, *test_keys]
 
 
 def _patterns(
     sublayer: Attention,
-    seen: dict[HookPoint, Tensor],
+    seen: Values,
     layout: Layout,
     rows: Tensor,
     tokens: list[int],
 ) -> Iterator[Pattern]:
     across_rows = isinstance(sublayer, SampleAttention)
     for token in tokens:
-        if sublayer.hook_pattern in seen:
-            whole = seen[sublayer.hook_pattern].float()
+        if sublayer.hook_pattern.name in seen:
+            whole = seen[sublayer.hook_pattern.name].float()
             yield whole[token][:, rows] if across_rows else whole[rows, :, token].transpose(0, 1)
             continue
-        q, k = seen[sublayer.hook_q][rows, token], seen[sublayer.hook_k]
+        q, k = seen[sublayer.hook_q.name][rows, token], seen[sublayer.hook_k.name]
         if isinstance(sublayer, SampleAttention):
             product = "row head d, key head d -> head row key"
             as_context, as_test = (
-                einsum(q, keys[:, token], product) for keys in (k, seen[sublayer.hook_k_test])
+                einsum(q, keys[:, token], product) for keys in (k, seen[sublayer.hook_k_test.name])
             )
             scores = torch.where((rows < layout.n_keys)[:, None], as_context, as_test)
         else:

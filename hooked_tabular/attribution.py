@@ -1,25 +1,33 @@
 """Direct attribution: how much of each test row's score each sublayer or head wrote."""
 
-from typing import Literal
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import torch
 import xarray as xr
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hooked_tabular import metrics
+from hooked_tabular.core.run import require_gradients
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
 from hooked_tabular.errors import check_choice
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.sweeps.tables import Tables, over_tables
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 HEAD = "<head>"
 
 
 def direct_attribution(
     model: HookedTabularTransformer,
-    table: Table | Inputs,
+    table: Tables,
     unit: Literal["sublayer", "head"] = "sublayer",
     metric: metrics.Metric | None = None,
+    progress: bool = True,
+    client: Client | None = None,
 ) -> xr.DataArray:
     """Each part of the head's input, times the score's gradient there; over (component, row).
 
@@ -28,18 +36,28 @@ def direct_attribution(
     tangent leaves over, which makes the components sum to the score. Where the head and the metric
     are linear, it is only the head's bias. Where the head attends to context rows, what a component
     wrote into those counts too.
+
+    A list or dict of tables adds a `table` dimension, and `client` shares them out over Dask.
     """
     check_choice("unit", unit, ("sublayer", "head"))
-    inputs = model.encode(table).single()
+    require_gradients()
+    return over_tables(partial(_attribute, unit, metric), model, table, client, progress)
+
+
+def _attribute(
+    unit: str, metric: metrics.Metric | None, model: HookedTabularTransformer, inputs: Inputs
+) -> xr.DataArray:
     score = metrics.scorer(model, inputs, metric)
-    n_read = model.unembed.n_rows_read(model.layouts(inputs)["blocks"])
+    _, run = model.start(inputs)
+    n_read = model.unembed.n_rows_read(run.layout)
     with torch.no_grad():
         _, cache = model.run_with_cache(inputs, rows=slice(-n_read, None), tokens="label")
     parts, names = cache.decompose_resid(apply_ln=True, by_head=unit == "head", return_labels=True)
-    # The fused attention kernels have no second derivative.
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+    # Recording a pattern avoids the fused attention kernels, which have no second derivative.
+    run, _ = run.recording(n for n, p in model.unembed.points.items() if p.kind == "pattern")
+    with torch.enable_grad():
         read = cache["unembed.hook_in"][:, :, 0].requires_grad_()
-        scores = score(model.unembed.read_out(read, cache.layout))
+        scores = score(model.unembed.read_out(read, run))
         weights = torch.ones_like(scores, requires_grad=True)
         [gradient] = torch.autograd.grad(scores, read, weights, create_graph=True)
     if n_read == inputs.n_test:  # a row's score reads that row alone
@@ -50,4 +68,4 @@ def direct_attribution(
     shares = shares.double()
     shares = torch.cat([shares, scores.detach() - shares.sum(dim=0)])
     coords = {"component": [*names, HEAD], "row": inputs.test_ids}
-    return xr.DataArray(shares.cpu().numpy(), coords, list(coords))
+    return xr.DataArray(shares.cpu().numpy(), coords, list(coords), "direct_attribution")

@@ -10,11 +10,12 @@ import pandas as pd
 from hooked_tabular import interventions
 from hooked_tabular.core import names
 from hooked_tabular.core.hooks import HookFunction
+from hooked_tabular.core.indices import places_of
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, check_choice
 
-Role = Literal["context", "test"] | None
+OneRole = Literal["context", "test"] | None
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def add_noise(
     return Hooked(table, [(name, interventions.noise(std, seed, **where))])
 
 
-def shuffle_column(table: Table, column: Hashable, rows: Role = None, seed: int = 0) -> Table:
+def shuffle_column(table: Table, column: Hashable, rows: OneRole = None, seed: int = 0) -> Table:
     """Permute a column among the context rows and among the test rows, or in one role only."""
     table.check_column(column)
     corrupt, rng = table.copy(), np.random.default_rng(seed)
@@ -45,32 +46,31 @@ def shuffle_column(table: Table, column: Hashable, rows: Role = None, seed: int 
     return corrupt
 
 
-def replace_column(table: Table, column: Hashable, values: Any, rows: Role = None) -> Table:
+def replace_column(table: Table, column: Hashable, values: Any, rows: OneRole = None) -> Table:
     """Set a column to one value, or to one for each chosen row, context rows first."""
     table.check_column(column)
     corrupt = table.copy()
     frames = _frames(corrupt, rows)
     n_rows = sum(map(len, frames))
-    cells = pd.Series(
-        list(values) if pd.api.types.is_list_like(values) else [values] * n_rows
-    ).array
+    cells = list(values) if pd.api.types.is_list_like(values) else [values] * n_rows
     if len(cells) != n_rows:
         raise InputError(f"{column!r} needs one value or {n_rows}, not {len(cells)}.")
+    typed = _like(table.X_context[column], cells)
     for frame in frames:
-        frame[column], cells = cells[: len(frame)], cells[len(frame) :]
+        frame[column], typed = typed[: len(frame)], typed[len(frame) :]
     return corrupt
 
 
 def edit_cells(table: Table, edits: Mapping[tuple[Hashable, Hashable], Any]) -> Table:
     """Set cells, given as `{(row id, column): value}`."""
-    ids, corrupt = table.row_ids.tolist(), table.copy()
+    corrupt = table.copy()
     for (row, column), value in edits.items():
         table.check_column(column)
-        if ids.count(row) != 1:
-            raise InputError(f"The row id {row!r} must name one row, and names {ids.count(row)}.")
-        cells = [*corrupt.X_context[column], *corrupt.X_test[column]]
-        cells[ids.index(row)] = value
-        corrupt = replace_column(corrupt, column, cells)
+        [place] = places_of([row], table.row_ids)
+        in_context = place < len(table.X_context)
+        cells = list((corrupt.X_context if in_context else corrupt.X_test)[column])
+        cells[place if in_context else place - len(table.X_context)] = value
+        corrupt = replace_column(corrupt, column, cells, "context" if in_context else "test")
     return corrupt
 
 
@@ -96,7 +96,22 @@ def flip_labels(table: Table, share: float = 1.0, seed: int = 0) -> Table:
     return corrupt
 
 
-def _frames(table: Table, rows: Role) -> list[pd.DataFrame]:
+def _like(column: pd.Series, cells: list[Any]) -> Any:
+    """The cells in the column's type, on which its encoding depends, if that type holds them."""
+    given = pd.Series(cells)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        new = given.dropna().drop_duplicates()
+        known = column.cat.add_categories(new[~new.isin(column.cat.categories)])
+        return given.astype(known.dtype).array
+    try:
+        typed = pd.Series(cells, dtype=column.dtype)
+        same = typed.isna().equals(given.isna()) and list(typed.dropna()) == list(given.dropna())
+    except (OverflowError, TypeError, ValueError):
+        same = False
+    return (typed if same else given).array
+
+
+def _frames(table: Table, rows: OneRole) -> list[pd.DataFrame]:
     frames = {"context": table.X_context, "test": table.X_test}
     check_choice("rows", rows, (*frames, None))
     return [frame for role, frame in frames.items() if rows in (role, None)]

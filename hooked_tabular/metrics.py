@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from hooked_tabular.components.unembed import Output
+from hooked_tabular.core.layout import Layout
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
@@ -77,6 +78,17 @@ def scorer(
         return scores
 
     return score
+
+
+def labels_at(
+    inputs: Inputs, layout: Layout, places: Int[Tensor, " row"]
+) -> Float[Tensor, "batch row"] | None:
+    """The encoded labels of the rows at these positions, if each of them has one."""
+    known = inputs.y_context
+    if inputs.y_test is not None:
+        known = torch.cat([known, inputs.y_test], dim=1)
+    places = places - layout.n_thinking
+    return known[:, places] if 0 <= places.min() <= places.max() < known.shape[1] else None
 
 
 def check_reduce(reduce: Reduce, has_classes: bool) -> None:

@@ -1,5 +1,10 @@
 """How the stream changes with depth. Each function takes `[depth, sample, width]` vectors."""
 
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
 import torch
 import torch.nn.functional as F
 import xarray as xr
@@ -8,22 +13,36 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from hooked_tabular import activations
-from hooked_tabular.core.layout import Rows, Tokens
+from hooked_tabular.core.indices import Rows, Tokens
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.sweeps.tables import Tables, over_tables
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Stack = Float[Tensor, "depth sample width"]
 
 
 def measure(
     model: HookedTabularTransformer,
-    table: Table | Inputs,
+    table: Tables,
     rows: Rows = "test",
     tokens: Tokens = "label",
+    progress: bool = True,
+    client: Client | None = None,
 ) -> xr.Dataset:
-    """Every measure below, over these rows and tokens. Separation needs their classes."""
-    collected = activations.collect(model, table, rows=rows, tokens=tokens)
+    """Every measure below, over these rows and tokens. Separation needs their classes.
+
+    A list or dict of tables adds a `table` dimension, and `client` shares them out over Dask.
+    """
+    return over_tables(partial(_measure, rows, tokens), model, table, client, progress)
+
+
+def _measure(
+    rows: Rows, tokens: Tokens, model: HookedTabularTransformer, inputs: Inputs
+) -> xr.Dataset:
+    collected = activations.collect(model, inputs, rows=rows, tokens=tokens, progress=False)
     stack = torch.stack([torch.from_numpy(x) for x in collected.values.values()]).double()
     pair, labels = ("depth", "other_depth"), collected.index["label"]
     result = xr.Dataset(

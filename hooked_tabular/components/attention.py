@@ -1,9 +1,8 @@
 """Attention within a row and across rows."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
-import torch
 from einops import einsum
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -17,9 +16,11 @@ from hooked_tabular.components.kernels import (
     join,
     linear,
 )
-from hooked_tabular.components.sublayer import Style, Sublayer
+from hooked_tabular.components.sublayer import ANYTHING, Mixes, Style, Sublayer
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.hooks import HookPoint
-from hooked_tabular.core.layout import Crop, Layout, Resid
+from hooked_tabular.core.layout import Crop, Resid
+from hooked_tabular.core.run import Run
 
 TestReads = Literal["same", "first head", "own weights"]
 Pairings = list[tuple[Heads, Heads, Heads]]
@@ -30,12 +31,13 @@ class Projections(nn.Module):
     """One set of query, key, value and output weights."""
 
     def add_projections(self, style: Style, n_heads: int) -> None:
-        d_model, d_head = style.d_model, style.d_model // n_heads
+        d_model, d_head = style.d_model, style.d_head or style.d_model // n_heads
         # Stored transposed, so that all heads together are one matrix without a copy.
         self.W_Q, self.W_K, self.W_V = (
-            nn.Parameter(torch.empty(n_heads, d_head, d_model).mT) for _ in range(3)
+            nn.Parameter(random_weight(n_heads, d_head, d_model, fan_in=d_model).data.mT)
+            for _ in range(3)
         )
-        self.W_O = nn.Parameter(torch.empty(n_heads, d_head, d_model))
+        self.W_O = random_weight(n_heads, d_head, d_model, fan_in=n_heads * d_head)
         self.b_Q, self.b_K, self.b_V = (style.new_bias(n_heads, d_head) for _ in range(3))
         self.b_O = style.new_bias(d_model)
 
@@ -50,6 +52,7 @@ class Attention(Sublayer, Projections):
     """
 
     mixed_axis: int
+    mixes: Mixes
 
     def __init__(
         self,
@@ -59,72 +62,87 @@ class Attention(Sublayer, Projections):
         pattern_axes: str,
         head_maps: Mapping[str, HeadMap] | None,
         cross: bool = False,
+        test_keys: bool = False,
     ) -> None:
         super().__init__(style)
         self.add_projections(style, n_heads)
-        self.n_heads, d_head = n_heads, style.d_model // n_heads
+        self.n_heads, d_head = n_heads, self.W_Q.shape[-1]
         self.scale = d_head**-0.5
         self.head_maps = nn.ModuleDict(head_maps)
         query_axes = f"batch {style.rows} token"
-        sizes = {"head": n_heads, "d_head": d_head, "d_model": style.d_model}
+        sizes: dict[str, Any] = {"head": n_heads, "d_head": d_head, "d_model": style.d_model}
         if cross:
             own = style.source_norm
             self.source_norm = None if own is None else nn.RMSNorm(style.d_model, own.eps)
             self.hook_source = HookPoint(f"{key_axes} d_model", **sizes)
-        self.hook_q = HookPoint(f"{query_axes} head d_head", **sizes)
-        self.hook_k = HookPoint(f"{key_axes} head d_head", **sizes)
-        self.hook_v = HookPoint(f"{key_axes} head d_head", **sizes)
-        self.hook_attn_scores = HookPoint(pattern_axes, **sizes)
-        self.hook_pattern = HookPoint(pattern_axes, **sizes)
-        self.hook_z = HookPoint(f"{query_axes} head d_head", **sizes)
+        self.hook_q = HookPoint(f"{query_axes} head d_head", "inner", **sizes)
+        self.hook_k = HookPoint(f"{key_axes} head d_head", "inner", **sizes)
+        self.hook_v = HookPoint(f"{key_axes} head d_head", "inner", **sizes)
+        if test_keys:
+            self.hook_k_test = HookPoint(f"{key_axes} head d_head", **sizes)
+            self.hook_v_test = HookPoint(f"{key_axes} head d_head", **sizes)
+        self.hook_attn_scores = HookPoint(pattern_axes, "scores", **sizes)
+        self.hook_pattern = HookPoint(pattern_axes, "pattern", **sizes)
+        self.hook_z = HookPoint(f"{query_axes} head d_head", "inner", **sizes)
         self.hook_result = HookPoint(f"{query_axes} head d_model", **sizes)
 
-    def branch(self, x: Resid, layout: Layout, keep: Crop, *source: Resid) -> Resid:
+    def mixing(self) -> Mixes:
+        return super().mixing() if self._maps_mix() <= set(self.mixes) else ANYTHING
+
+    def _maps_mix(self) -> set[str]:
+        return {what for one in self.head_maps.values() for what in getattr(one, "mixes", ANYTHING)}
+
+    def branch(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Resid:
         x = x.contiguous()
         if source:
             assert self.pre_norm is not None
-            keyed = self.hook_source((self.source_norm or self.pre_norm.fused)(source[0]), layout)
+            keyed = self.hook_source((self.source_norm or self.pre_norm.fused)(source[0]), run)
         else:
-            keyed = self.key_positions(x, layout)
-        q = join([to_heads(part, w.W_Q, w.b_Q) for part, w in self.by_weights(keep(x), layout)])
+            keyed = self.key_positions(x, run)
+        asking = x if "tokens" in self._maps_mix() else keep(x)
+        q = join([to_heads(part, w.W_Q, w.b_Q) for part, w in self.by_weights(asking, run)])
         k, v = self.keys_and_values(keyed)
         for head_map in self.head_maps.values():
             q, k = head_map(q, k)
-        scale = self.scale
-        if self.hook_q.active:  # else the kernel scales, which saves a pass
-            q, scale = self.hook_q(q * scale, layout), 1.0
-        k, v = self.hook_k(k, layout), self.hook_v(v, layout)
-        z = self._attend(self.pairings(q, k, v, keyed, layout), scale, layout)
-        return self.project(self.hook_z(z, layout), layout)
+        q, scale = keep(q), self.scale
+        if run.sees(self.hook_q):  # else the kernel scales, which saves a pass
+            q, scale = self.hook_q(q * scale, run), 1.0
+        k, v = self.hook_k(k, run), self.hook_v(v, run)
+        z = self._attend(self.pairings(q, k, v, keyed, run), scale, run)
+        return self.project(self.hook_z(z, run), run)
 
-    def key_positions(self, x: Resid, layout: Layout) -> Resid:
+    def weights_for(self, test_rows: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The W_Q, W_K, W_V and W_O that a test row's query meets, or any other row's."""
+        return self.W_Q, self.W_K, self.W_V, self.W_O
+
+    def key_positions(self, x: Resid, run: Run) -> Resid:
         """The part of the input that keys and values are made from."""
         return x
 
-    def by_weights(self, x: Tensor, layout: Layout) -> list[tuple[Tensor, Projections]]:
+    def by_weights(self, x: Tensor, run: Run) -> list[tuple[Tensor, Projections]]:
         """Consecutive runs of rows, each with the weights that its queries and outputs use."""
         return [(x, self)]
 
-    def pairings(self, q: Heads, k: Heads, v: Heads, keyed: Resid, layout: Layout) -> Pairings:
+    def pairings(self, q: Heads, k: Heads, v: Heads, keyed: Resid, run: Run) -> Pairings:
         return [(q, k, v)]
 
-    def project(self, z: Heads, layout: Layout) -> Resid:
+    def project(self, z: Heads, run: Run) -> Resid:
         """The branch's output, given the heads' outputs."""
-        parts = self.by_weights(z, layout)
-        if not self.hook_result.active:
+        parts = self.by_weights(z, run)
+        if not run.sees(self.hook_result):
             return join([linear(p.flatten(-2), w.W_O.flatten(0, 1), w.b_O) for p, w in parts])
         to_model = "... head d_head, head d_head d_model -> ... head d_model"
         result = join([einsum(part, w.W_O, to_model) for part, w in parts])
-        out = self.hook_result(result, layout).sum(dim=-2)
+        out = self.hook_result(result, run).sum(dim=-2)
         return out if self.b_O is None else out + self.b_O
 
-    def output_of(self, z: Heads, layout: Layout) -> Resid:
+    def output_of(self, z: Heads, run: Run) -> Resid:
         """What the sublayer adds to the stream, given the heads' outputs."""
-        return self.emit(self.project(z, layout), layout)
+        return self.emit(self.project(z, run), run)
 
-    def _attend(self, pairings: Pairings, scale: float, layout: Layout) -> Heads:
+    def _attend(self, pairings: Pairings, scale: float, run: Run) -> Heads:
         axis = self.mixed_axis
-        if not (self.hook_attn_scores.active or self.hook_pattern.active):
+        if not (run.sees(self.hook_attn_scores) or run.sees(self.hook_pattern)):
             return join([fused_attention(q, k, v, axis, scale) for q, k, v in pairings], axis)
         queries, keys = (
             f"batch {mixed} free head d_head"
@@ -135,7 +153,7 @@ class Attention(Sublayer, Projections):
         pairs = "batch free head query key"
         product = f"{queries}, {keys} -> {pairs}"
         scores = join([einsum(q * scale, k, product) for q, k, _ in pairings], -2)
-        pattern = self.hook_pattern(self.hook_attn_scores(scores, layout).softmax(dim=-1), layout)
+        pattern = self.hook_pattern(self.hook_attn_scores(scores, run).softmax(dim=-1), run)
         parts = pattern.split([q.shape[axis] for q, _, _ in pairings], dim=-2)
         z = [
             einsum(part, v, f"{pairs}, {keys} -> {queries}")
@@ -147,7 +165,7 @@ class Attention(Sublayer, Projections):
 class FeatureAttention(Attention):
     """Every token of a row attends to every token of that row."""
 
-    mixed_axis, free_axis = TOKEN_AXIS, ROW_AXIS
+    mixed_axis, mixes = TOKEN_AXIS, ("tokens",)
 
     def __init__(
         self, style: Style, n_heads: int, head_maps: Mapping[str, HeadMap] | None = None
@@ -156,14 +174,11 @@ class FeatureAttention(Attention):
             style, n_heads, "batch row token", "batch row head token key_token", head_maps
         )
 
-    def needs(self, keep: Crop) -> Crop:
-        return Crop(rows=keep.rows)
-
 
 class InducingAttention(Attention):
     """Down each token position, the inducing points attend to the context rows."""
 
-    mixed_axis, free_axis = ROW_AXIS, TOKEN_AXIS
+    mixed_axis, mixes = ROW_AXIS, ("context",)
 
     def __init__(
         self, style: Style, n_heads: int, head_maps: Mapping[str, HeadMap] | None = None
@@ -179,7 +194,7 @@ class SampleAttention(Attention):
     have all four projections to themselves (under `test`, without biases or head maps).
     """
 
-    mixed_axis, free_axis = ROW_AXIS, TOKEN_AXIS
+    mixed_axis, mixes = ROW_AXIS, ("context",)
 
     def __init__(
         self,
@@ -190,35 +205,35 @@ class SampleAttention(Attention):
         keys: Literal["key_row", "inducing"] = "key_row",
     ) -> None:
         axes = f"batch {keys} token", f"batch token head row {keys}"
-        super().__init__(style, n_heads, *axes, head_maps, cross=keys == "inducing")
+        super().__init__(style, n_heads, *axes, head_maps, cross=keys == "inducing", test_keys=True)
         self.test_reads = test_reads
         if test_reads == "own weights":
             self.test = Projections()
             self.test.add_projections(style, n_heads)
-        self.hook_k_test = HookPoint(" ".join(self.hook_k.axes), **self.hook_k.sizes)
-        self.hook_v_test = HookPoint(" ".join(self.hook_v.axes), **self.hook_v.sizes)
 
-    def needs(self, keep: Crop) -> Crop:
-        return Crop(tokens=keep.tokens)
+    def weights_for(self, test_rows: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        w = self.test if test_rows and self.test_reads == "own weights" else self
+        heads = slice(1 if test_rows and self.test_reads == "first head" else None)
+        return w.W_Q, w.W_K[heads].expand_as(w.W_K), w.W_V[heads].expand_as(w.W_V), w.W_O
 
-    def key_positions(self, x: Resid, layout: Layout) -> Resid:
-        return x[:, : layout.n_keys]
+    def key_positions(self, x: Resid, run: Run) -> Resid:
+        return x[:, : run.layout.n_keys]
 
-    def by_weights(self, x: Tensor, layout: Layout) -> list[tuple[Tensor, Projections]]:
+    def by_weights(self, x: Tensor, run: Run) -> list[tuple[Tensor, Projections]]:
         if self.test_reads != "own weights":
             return [(x, self)]
-        return [(x[:, : -layout.n_test], self), (x[:, -layout.n_test :], self.test)]
+        return [(x[:, : -run.layout.n_test], self), (x[:, -run.layout.n_test :], self.test)]
 
-    def pairings(self, q: Heads, k: Heads, v: Heads, keyed: Resid, layout: Layout) -> Pairings:
-        k_test, v_test = k, v
+    def pairings(self, q: Heads, k: Heads, v: Heads, keyed: Resid, run: Run) -> Pairings:
+        k_test, v_test, n_test = k, v, run.layout.n_test
         if self.test_reads == "first head":
             k_test, v_test = k[..., :1, :].expand_as(k), v[..., :1, :].expand_as(v)
         elif self.test_reads == "own weights":
             k_test, v_test = self.test.keys_and_values(keyed)
-        k_test, v_test = self.hook_k_test(k_test, layout), self.hook_v_test(v_test, layout)
-        if q.shape[1] == layout.n_test or (k_test is k and v_test is v):
+        k_test, v_test = self.hook_k_test(k_test, run), self.hook_v_test(v_test, run)
+        if q.shape[1] == n_test or (k_test is k and v_test is v):
             return [(q, k_test, v_test)]
-        return [(q[:, : -layout.n_test], k, v), (q[:, -layout.n_test :], k_test, v_test)]
+        return [(q[:, :-n_test], k, v), (q[:, -n_test:], k_test, v_test)]
 
 
 def to_heads(

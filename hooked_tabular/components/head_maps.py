@@ -11,24 +11,37 @@ from torch import Tensor, nn
 
 from hooked_tabular.components.kernels import Heads, linear, rms_norm
 from hooked_tabular.components.mlp import two_layers
+from hooked_tabular.components.sublayer import ANYTHING, Mixes
+from hooked_tabular.components.weights import initial
 
 
 class HeadMap(nn.Module):
     """Takes queries and keys, and returns them changed."""
+
+    mixes: Mixes = ANYTHING
+    """As for a `Sublayer`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "forward" in vars(cls) and "mixes" not in vars(cls):
+            cls.mixes = ANYTHING
 
     def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
         raise NotImplementedError
 
 
 class Rotary(HeadMap):
-    """RoPE over token positions. Queries must start at token 0, as CLS tokens do."""
+    """RoPE over token positions. A checkpoint's frequencies replace the usual ones."""
 
+    mixes = ("tokens",)
     frequencies: Float[Tensor, " pair"]
 
     def __init__(self, d_head: int, interleaved: bool) -> None:
         super().__init__()
         self.partner_axis = -1 if interleaved else -2
-        self.register_buffer("frequencies", torch.empty(d_head // 2))  # as stored, not as derived
+        n_pairs = d_head // 2
+        usual = initial((n_pairs,), lambda: 10_000 ** -(torch.arange(n_pairs) / n_pairs))
+        self.register_buffer("frequencies", usual)
 
     def forward(self, q: Heads, k: Heads) -> tuple[Heads, Heads]:
         angles = torch.arange(k.shape[2], device=k.device)[:, None] * self.frequencies
@@ -42,11 +55,13 @@ class Rotary(HeadMap):
     def _rotate(self, x: Heads, cos: Tensor, sin: Tensor) -> Heads:
         pairs = x.unflatten(-1, (-1, 2) if self.partner_axis == -1 else (2, -1))
         partners = pairs.flip(self.partner_axis).flatten(-2)
-        return (x * cos[: x.shape[2]]).addcmul_(partners, sin[: x.shape[2]])
+        return (x * cos).addcmul_(partners, sin)
 
 
 class HeadNorm(HeadMap):
     """RMSNorm on queries and on keys, with weights that all heads share."""
+
+    mixes = ()
 
     def __init__(self, d_head: int, eps: float) -> None:
         super().__init__()
@@ -59,6 +74,8 @@ class HeadNorm(HeadMap):
 class DimensionScale(HeadMap):
     """A learned factor for each dimension of the queries, which is 1 when its weight is 0."""
 
+    mixes = ()
+
     def __init__(self, d_head: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(d_head))
@@ -69,6 +86,8 @@ class DimensionScale(HeadMap):
 
 class LengthScale(HeadMap):
     """Scales queries by a function of the number of key rows, and by a function of themselves."""
+
+    mixes = ("context",)
 
     def __init__(self, n_heads: int, d_head: int, d_hidden: int = 64) -> None:
         super().__init__()

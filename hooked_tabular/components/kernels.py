@@ -131,13 +131,19 @@ def join(parts: Sequence[Tensor], axis: int = ROW_AXIS) -> Tensor:
 
 
 def tiled(
-    step: Callable[..., Resid], axis: int, *streams: Resid, reuse: bool = False, growth: int = 1
+    step: Callable[..., Resid],
+    axis: int | None,
+    *streams: Resid,
+    reuse: bool = False,
+    growth: int = 1,
 ) -> Resid:
     """Apply `step` to one slice of `axis` at a time. It must not mix positions on that axis.
 
     With `reuse`, the result may be written over the first stream. An embedding's `growth` is the
     number of elements that it makes of each one.
     """
+    if axis is None:
+        return step(*streams)
     largest = max(streams, key=Tensor.numel)
     length = largest.shape[axis]
     n_tiles = min(length, ceil(growth * largest.numel() / tile_elements(largest.device)))

@@ -1,40 +1,46 @@
 """The position-wise feed-forward sublayer."""
 
-import torch
 import torch.nn.functional as F
 from torch import nn
 
 from hooked_tabular.components.kernels import linear
 from hooked_tabular.components.sublayer import Style, Sublayer
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.hooks import HookPoint
-from hooked_tabular.core.layout import Crop, Layout, Resid
+from hooked_tabular.core.layout import Crop, Resid
+from hooked_tabular.core.run import Run
 
 
 class MLP(Sublayer):
     """GELU, or with `gated` SwiGLU: silu(pre) * pre_linear."""
 
+    mixes = ()
+
     def __init__(self, style: Style, d_mlp: int, gated: bool = False) -> None:
         super().__init__(style)
         self.gated, d_model, axes = gated, style.d_model, f"batch {style.rows} token d_mlp"
-        self.W_in, self.b_in = nn.Parameter(torch.empty(d_model, d_mlp)), style.new_bias(d_mlp)
-        self.W_out, self.b_out = nn.Parameter(torch.empty(d_mlp, d_model)), style.new_bias(d_model)
-        self.hook_pre = HookPoint(axes, d_mlp=d_mlp)
+        self.W_in, self.b_in = random_weight(d_model, d_mlp, fan_in=d_model), style.new_bias(d_mlp)
+        self.W_out, self.b_out = (
+            random_weight(d_mlp, d_model, fan_in=d_mlp),
+            style.new_bias(d_model),
+        )
+        self.hook_pre = HookPoint(axes, "inner", d_mlp=d_mlp)
         if gated:
-            self.W_gate = nn.Parameter(torch.empty(d_model, d_mlp))
+            self.W_gate = random_weight(d_model, d_mlp, fan_in=d_model)
             self.b_gate = style.new_bias(d_mlp)
-            self.hook_pre_linear = HookPoint(axes, d_mlp=d_mlp)
-        self.hook_post = HookPoint(axes, d_mlp=d_mlp)
+            self.hook_pre_linear = HookPoint(axes, "inner", d_mlp=d_mlp)
+        self.hook_post = HookPoint(axes, "inner", d_mlp=d_mlp)
 
-    def branch(self, x: Resid, layout: Layout, keep: Crop, *source: Resid) -> Resid:
+    def branch(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Resid:
         x = keep(x)
         if self.gated:
-            pre = self.hook_pre(linear(x, self.W_gate, self.b_gate), layout)
-            post = F.silu(pre) * self.hook_pre_linear(linear(x, self.W_in, self.b_in), layout)
-        elif self.hook_pre.active:
-            post = F.gelu(self.hook_pre(linear(x, self.W_in, self.b_in), layout))
+            pre = self.hook_pre(linear(x, self.W_gate, self.b_gate), run)
+            post = F.silu(pre) * self.hook_pre_linear(linear(x, self.W_in, self.b_in), run)
+        elif run.sees(self.hook_pre):
+            post = F.gelu(self.hook_pre(linear(x, self.W_in, self.b_in), run))
         else:
             post = linear(x, self.W_in, self.b_in, gelu=True)
-        return linear(self.hook_post(post, layout), self.W_out, self.b_out)
+        return linear(self.hook_post(post, run), self.W_out, self.b_out)
 
 
 def two_layers(

@@ -9,7 +9,8 @@ from torch import nn
 
 from hooked_tabular.components.kernels import rms_norm
 from hooked_tabular.core.hooks import HookedModule, HookPoint
-from hooked_tabular.core.layout import Layout, Resid
+from hooked_tabular.core.layout import Resid
+from hooked_tabular.core.run import Run
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,13 @@ class Norm(HookedModule):
         self.bias = nn.Parameter(torch.zeros(d_model)) if style.bias else None
         self.hook_scale = HookPoint(f"batch {rows} token one", one=1)
 
-    def forward(self, x: Resid, layout: Layout) -> Resid:
-        if not self.hook_scale.active:
+    def forward(self, x: Resid, run: Run) -> Resid:
+        if not run.sees(self.hook_scale):
             return self.fused(x)
         if self.style.kind == "layer":
             x = x - x.mean(dim=-1, keepdim=True)
         scale = (x.square().mean(dim=-1, keepdim=True) + self.style.eps).sqrt()
-        x = x / self.hook_scale(scale, layout)
+        x = x / self.hook_scale(scale, run)
         x = x if self.weight is None else x * self.weight
         return x if self.bias is None else x + self.bias
 
@@ -47,5 +48,5 @@ class Norm(HookedModule):
         return F.layer_norm(x, x.shape[-1:], self.weight, self.bias, self.style.eps)
 
 
-def apply_norm(norm: Norm | None, x: Resid, layout: Layout) -> Resid:
-    return x if norm is None else norm(x, layout)
+def apply_norm(norm: Norm | None, x: Resid, run: Run) -> Resid:
+    return x if norm is None else norm(x, run)

@@ -6,6 +6,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from hooked_tabular.components.weights import initial
+
 # A half-normal's mean, sqrt(2 / pi), over its median, the normal's upper quartile.
 HALF_NORMAL_MEAN_PER_MEDIAN = math.sqrt(2 / math.pi) / 0.6744897501960817
 
@@ -21,7 +23,8 @@ class BarDistribution(nn.Module):
 
     def __init__(self, n_buckets: int) -> None:
         super().__init__()
-        self.register_buffer("borders", torch.empty(n_buckets + 1))
+        even = initial((n_buckets + 1,), lambda: torch.linspace(-4, 4, n_buckets + 1))
+        self.register_buffer("borders", even)
 
     @property
     def bucket_means(self) -> Float[Tensor, " bucket"]:

@@ -8,6 +8,7 @@ from hooked_tabular.components.norm import Norm, NormStyle, apply_norm
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.core.hooks import RESID_AXES, HookedModule, HookPoint
 from hooked_tabular.core.layout import WHOLE, Crop, Layout, Resid
+from hooked_tabular.core.run import Run
 
 Output = Float[Tensor, "batch test_row output"]
 Read = Float[Tensor, "batch read_row d_model"]
@@ -37,33 +38,41 @@ class Unembed(HookedModule):
         """How many rows the head reads, counted from the last."""
         return layout.n_test
 
-    def needs(self, layout: Layout) -> Crop:
+    def needs(self, run: Run) -> Crop:
         """The positions of the last stream that must be computed."""
-        if self.hook_in.active or (self.norm is not None and self.norm.hooked):
+        if run.sees(self.hook_in) or (self.norm is not None and run.seen_in(self.norm)):
             return WHOLE
-        return Crop(rows=slice(-self.n_rows_read(layout), None), tokens=slice(-1, None))
+        return Crop(rows=slice(-self.n_rows_read(run.layout), None), tokens=slice(-1, None))
+
+    def running_order(self) -> list[str]:
+        """The names of its hook points."""
+        points = self.points
+        first = [*(self.norm.points if self.norm else ()), self.hook_in.name]
+        inside = [name for name in points if name not in (*first, self.hook_out.name)]
+        return [*first, *inside, self.hook_out.name]
 
     def forward(self, resid: Resid, layout: Layout, grad: bool = False) -> Output:
         """Decode a whole stream, from any depth."""
+        run = Run(layout.whole, self.points)
         self.hook_in.check_shape(resid, layout)
-        with self.autograd(grad, resid):
-            return self.decode(resid, layout)
+        with run.autograd(grad, resid):
+            return self.decode(resid, run)
 
-    def decode(self, resid: Resid, layout: Layout) -> Output:
-        """Decode a stream that covers `needs(layout)`."""
-        return self.read_out(self.read(resid, layout), layout)
+    def decode(self, resid: Resid, run: Run) -> Output:
+        """Decode a stream that covers `needs(run)`."""
+        return self.read_out(self.read(resid, run), run)
 
-    def read(self, resid: Resid, layout: Layout) -> Read:
+    def read(self, resid: Resid, run: Run) -> Read:
         """`hook_in` at the label token of each row that the head reads."""
-        normed = apply_norm(self.norm, self.needs(layout)(resid), layout)
-        return self.hook_in(normed, layout)[:, -self.n_rows_read(layout) :, -1]
+        normed = apply_norm(self.norm, self.needs(run)(resid), run)
+        return self.hook_in(normed, run)[:, -self.n_rows_read(run.layout) :, -1]
 
-    def read_out(self, read: Read, layout: Layout, decoder: nn.Module | None = None) -> Output:
+    def read_out(self, read: Read, run: Run, decoder: nn.Module | None = None) -> Output:
         """The output, through this head's decoder or through a tuned copy of it."""
-        output = self.run_decoder(self.decoder if decoder is None else decoder, read, layout)
-        return _context_classes(self.hook_out(output, layout), layout)
+        output = self.run_decoder(self.decoder if decoder is None else decoder, read, run)
+        return _context_classes(self.hook_out(output, run), run.layout)
 
-    def run_decoder(self, decoder: nn.Module, read: Read, layout: Layout) -> Output:
+    def run_decoder(self, decoder: nn.Module, read: Read, run: Run) -> Output:
         return decoder(read)
 
 

@@ -1,5 +1,7 @@
 """A classifier's head that has no unembedding: test rows attend to the context's labels."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from einops import einsum, rearrange
 from torch import nn
@@ -11,6 +13,7 @@ from hooked_tabular.components.unembed import Output, Read, Unembed
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.layout import Layout
+from hooked_tabular.core.run import Run
 
 LEAST_SHARE, SMOOTHING = 1e-5, 3e-5
 
@@ -43,29 +46,30 @@ class VotingUnembed(Unembed):
 
     def __init__(self, cfg: ModelConfig, decoder: QueriesAndKeys, norm: NormStyle) -> None:
         super().__init__(cfg, decoder, None, norm)
-        sizes = {"head": decoder.n_heads, "d_head": decoder.d_head}
+        sizes: dict[str, Any] = {"head": decoder.n_heads, "d_head": decoder.d_head}
         self.hook_q = HookPoint("batch test_row head d_head", **sizes)
-        self.hook_k = HookPoint("batch context_row head d_head", **sizes)
-        self.hook_v = HookPoint("batch context_row class")
-        self.hook_attn_scores = HookPoint("batch head test_row context_row", **sizes)
-        self.hook_pattern = HookPoint("batch head test_row context_row", **sizes)
+        self.hook_k = HookPoint("batch key_row head d_head", **sizes)
+        self.hook_v = HookPoint("batch key_row class")
+        self.hook_attn_scores = HookPoint("batch head test_row key_row", "scores", **sizes)
+        self.hook_pattern = HookPoint("batch head test_row key_row", "pattern", **sizes)
         self.hook_z = HookPoint("batch test_row head class", **sizes)
 
     def n_rows_read(self, layout: Layout) -> int:
         return layout.n_context + layout.n_test
 
-    def run_decoder(self, decoder: nn.Module, read: Read, layout: Layout) -> Output:
+    def run_decoder(self, decoder: nn.Module, read: Read, run: Run) -> Output:
+        layout = run.layout
         assert layout.context_classes is not None
         q, k = decoder(read, layout.n_context)
-        q, k = self.hook_q(q[:, :, 0], layout), self.hook_k(k[:, :, 0], layout)
-        v = self.hook_v(F.one_hot(layout.context_classes, layout.axis_sizes["class"]).to(q), layout)
-        if self.hook_attn_scores.active or self.hook_pattern.active:
+        q, k = self.hook_q(q[:, :, 0], run), self.hook_k(k[:, :, 0], run)
+        v = self.hook_v(F.one_hot(layout.context_classes, layout.axis_sizes["class"]).to(q), run)
+        if run.sees(self.hook_attn_scores) or run.sees(self.hook_pattern):
             scores = einsum(q, k, "b test head d, b context head d -> b head test context")
-            pattern = self.hook_pattern(self.hook_attn_scores(scores, layout).softmax(-1), layout)
+            pattern = self.hook_pattern(self.hook_attn_scores(scores, run).softmax(-1), run)
             z = einsum(pattern, v, "b head test context, b context label -> b test head label")
         else:
             values = v[:, :, None, None].expand(-1, -1, -1, k.shape[2], -1)
             z = fused_attention(q[:, :, None], k[:, :, None], values, ROW_AXIS)[:, :, 0]
-        shares = self.hook_z(z, layout).mean(dim=2)
+        shares = self.hook_z(z, run).mean(dim=2)
         shares = F.pad(shares, (0, self.hook_out.sizes["output"] - shares.shape[-1]))
         return (shares.clamp(min=LEAST_SHARE) + SMOOTHING).log()

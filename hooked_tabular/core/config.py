@@ -26,7 +26,7 @@ class ModelConfig:
     temperature: float = 1.0
     """Divides the head's logits in `predict`, `predict_proba` and `decode`, and nowhere else."""
     seed: int = 0
-    """Seeds the column codes of models that draw them."""
+    """Seeds the weights of a model that is built from this config, and any column codes."""
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, TASKS)

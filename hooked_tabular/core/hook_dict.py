@@ -5,6 +5,7 @@ import re
 import pandas as pd
 
 from hooked_tabular.core.hooks import HookPoint
+from hooked_tabular.core.names import layer_of
 
 
 class HookDict(dict[str, HookPoint]):
@@ -15,7 +16,7 @@ class HookDict(dict[str, HookPoint]):
         lines = {
             name: {
                 "stage": point.stage,
-                "layer": point.layer() if re.search(r"\.\d+\.", name) else None,
+                "layer": layer_of(name),
                 "axes": ", ".join(point.axes),
             }
             for name, point in self.items()

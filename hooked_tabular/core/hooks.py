@@ -2,24 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property, partial
-from inspect import signature
-from typing import Any, Literal
+from inspect import Parameter, signature
+from math import prod
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from hooked_tabular.core import names
 from hooked_tabular.core.layout import Layout
-from hooked_tabular.errors import HookError, InputError, check_choice
+from hooked_tabular.errors import HookError, check_choice
 
-HookFunction = Callable[[Tensor, "HookPoint"], Tensor | None]
-Observer = Callable[[Tensor, Tensor, "HookPoint"], None]
-Direction = Literal["fwd", "bwd"]
+if TYPE_CHECKING:
+    from hooked_tabular.core.run import Run
+
+HookFunction = Callable[..., Tensor | None]
+Recorder = Callable[[Tensor, Tensor, "HookPoint"], None]
+"""Gets the value before and after all hooks and edits, and the point. It must write to neither."""
+Pass = Literal["fwd", "bwd"]
+PointKind = Literal["stream", "output", "inner", "scores", "pattern", "other"]
 
 RESID_AXES = "batch row token d_model"
+
+
+class Hook:
+    """A user's function, called as TransformerLens would if it takes `hook=`, else by position."""
+
+    def __init__(self, function: HookFunction) -> None:
+        if not callable(function):
+            raise HookError(f"A hook must be a function, not {function!r}.")
+        self.function, self.by_keyword = function, _takes_keyword(function)
+
+    def __call__(self, x: Tensor, point: HookPoint) -> object:
+        return self.function(x, hook=point) if self.by_keyword else self.function(x, point)
+
+
+def _takes_keyword(function: HookFunction) -> bool:
+    try:
+        takes = signature(function.forward if isinstance(function, nn.Module) else function)
+    except ValueError:  # a built-in
+        return False
+    kinds = {parameter.kind for parameter in takes.parameters.values()}
+    if "hook" in takes.parameters or Parameter.VAR_POSITIONAL not in kinds:
+        try:
+            takes.bind(None, hook=None)
+            return True
+        except TypeError:
+            pass
+    try:
+        takes.bind(None, None)
+    except TypeError:
+        raise HookError(f"A hook is fn(activation, hook), and this one takes {takes}.") from None
+    return False
 
 
 @dataclass(eq=False)
@@ -27,8 +64,11 @@ class HookHandle:
     """One attachment of a function to a point. Removing it leaves every other in place."""
 
     function: Callable[..., Any]
+    use: Literal["fwd", "bwd", "record"]
     owner: list[HookHandle]
     permanent: bool = False
+    thread: int | None = None
+    """For a hook of a scope, the thread that opened the scope."""
 
     def __post_init__(self) -> None:
         self.owner.append(self)
@@ -42,146 +82,131 @@ class HookPoint:
     """An identity function with a name, which hooks can be attached to.
 
     It is not a torch module: a module's own hooks would see the tiles of a fast run.
+
+    Args:
+        axes: The names of the activation's axes, with spaces between.
+        kind: "stream" for the residual stream, "output" for what is added to it, "inner" for what
+            a branch computes on its way, or "scores" and "pattern" for attention's weights.
+        stage: The stage whose layout applies, if that is not the one which the point is in.
+        sizes: The length of each axis that does not depend on the table.
     """
 
-    name: str
+    name: str = ""
     stage: str
     """The stack of blocks whose layout describes this activation."""
     layout: Layout
     """The layout of the run that is calling the hook."""
 
-    def __init__(self, axes: str, **sizes: int) -> None:
-        self.axes = tuple(axes.split())
-        self.sizes = sizes
+    def __init__(
+        self, axes: str, kind: PointKind = "other", stage: str | None = None, **sizes: int
+    ) -> None:
+        self.axes, self.kind, self.own_stage, self.sizes = tuple(axes.split()), kind, stage, sizes
         self.ctx: dict[Any, Any] = {}
-        self.fwd_hooks: list[HookHandle] = []
-        self.bwd_hooks: list[HookHandle] = []
-        self.observers: list[HookHandle] = []
+        self.handles: list[HookHandle] = []
 
     def __repr__(self) -> str:
         return f"HookPoint({self.name!r}, [{', '.join(self.axes)}])"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, HookPoint) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def in_run(self, layout: Layout) -> HookPoint:
+        # A copy for each call, so that overlapping runs never see each other's layout.
+        point = copy(self)
+        point.layout = layout
+        return point
+
     def layer(self) -> int:
         """The number of the block that holds this point, within its stage."""
-        index = self.name.split(".")[1]
-        if not index.isdigit():
+        layer = names.layer_of(self.name)
+        if layer is None:
             raise HookError(f"{self.name!r} is outside the blocks, so it has no layer.")
-        return int(index)
+        return layer
 
     def shape(self, layout: Layout) -> tuple[int, ...]:
         """The shape of this activation in a run with the given layout."""
         sizes = layout.axis_sizes | self.sizes
         return tuple(sizes[axis] for axis in self.axes)
 
+    def nbytes(self, layout: Layout, dtype: torch.dtype) -> int:
+        """The memory that the whole of this activation takes."""
+        return prod(self.shape(layout)) * dtype.itemsize
+
     def check_shape(self, x: Tensor, layout: Layout) -> None:
-        """Refuse a tensor that could not be this activation."""
-        if x.shape != self.shape(layout):
+        """Refuse a tensor that could not be this activation, whole."""
+        if x.shape != self.shape(layout.whole):
             raise HookError(
-                f"{self.name!r} is [{', '.join(self.axes)}], here {self.shape(layout)}, "
+                f"{self.name!r} is [{', '.join(self.axes)}], here {self.shape(layout.whole)}, "
                 f"but was given {tuple(x.shape)}."
             )
 
     @property
     def active(self) -> bool:
         """Whether anything is attached, in which case no shortcut may bypass this point."""
-        return bool(self.fwd_hooks or self.bwd_hooks or self.observers)
+        return bool(self.handles)
 
     def add_hook(
-        self, hook: HookFunction, dir: Direction = "fwd", is_permanent: bool = False
+        self, hook: HookFunction, dir: Pass = "fwd", is_permanent: bool = False
     ) -> HookHandle:
         """Call `hook(activation, hook=self)` on every run, or on its gradient if `dir="bwd"`."""
         check_choice("dir", dir, ("fwd", "bwd"))
-        if not callable(hook):
-            raise HookError(f"The hook for {self.name!r} is not a function: {hook!r}.")
-        return HookHandle(hook, self.fwd_hooks if dir == "fwd" else self.bwd_hooks, is_permanent)
+        return HookHandle(Hook(hook), dir, self.handles, is_permanent)
 
-    def observe(self, observer: Observer) -> HookHandle:
-        """Call `observer(before, after, self)` with the value before and after all hooks.
+    def observe(self, observer: Recorder) -> HookHandle:
+        """On every run, call `observer(before, after, self)` with the value around all hooks.
 
         Observers get no copy, so they must not write to what they see.
         """
-        return HookHandle(observer, self.observers)
+        return HookHandle(observer, "record", self.handles)
 
-    def __call__(self, x: Tensor, layout: Layout) -> Tensor:
-        if not self.active:
-            return x
-        before = x = _own_node(x)
-        for handle in tuple(self.fwd_hooks):
-            x = self._apply(handle.function, layout, x)
-        x = _own_node(x)
-        if x.requires_grad:
-            for handle in self.bwd_hooks:
-                x.register_hook(partial(self._apply, handle.function, layout))
-        self.layout = layout
-        for handle in tuple(self.observers):
-            handle.function(before, x, self)
-        return x
-
-    def _apply(self, hook: HookFunction, layout: Layout, x: Tensor) -> Tensor:
-        self.layout = layout
-        own = x.clone(memory_format=torch.contiguous_format)
-        result = _call(hook, own, self)
-        if result is None:
-            result = own
-        if not isinstance(result, Tensor):
-            raise HookError(
-                f"The hook on {self.name!r} returned a {type(result).__name__}; "
-                "it must return a tensor or None."
-            )
-        self.check_shape(result, layout)
-        # A copy, because the hook may hold on to its tensor and write to it later.
-        return result.to(x, copy=True)
-
-
-def _call(hook: Callable[..., Tensor | None], x: Tensor, point: HookPoint) -> object:
-    """Pass the point by position, or as `hook=` where `partial` has bound an earlier argument."""
-    if isinstance(hook, partial) and "hook" in signature(hook).parameters:
-        return hook(x, hook=point)
-    return hook(x, point)
-
-
-def _own_node(x: Tensor) -> Tensor:
-    """Give `x` a place of its own in the graph, so that its gradient is this point's alone."""
-    if not torch.is_grad_enabled():
-        return x
-    return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+    def __call__(self, x: Tensor, run: Run) -> Tensor:
+        return run.visit(self, x) if self.name in run.active else x
 
 
 class HookedModule(nn.Module):
-    """A module that knows the hook points in it."""
+    """A module that knows the hook points in it. Nothing is remembered, so parts can be swapped."""
 
-    @cached_property
+    path = ""
+    """Where it is in its model, such as "blocks.3.mlp"."""
+
+    @property
     def points(self) -> dict[str, HookPoint]:
-        """Every hook point at or below this module, by its attribute path."""
-        return {
-            f"{path}.{attribute}".lstrip("."): value
-            for path, module in self.named_modules()
-            for attribute, value in vars(module).items()
-            if isinstance(value, HookPoint)
-        }
+        """Every hook point at or below this module, by its full name."""
+        points: dict[str, HookPoint] = {}
+        first_names: dict[int, str] = {}
+        for name, point in _walk(self, self.path):
+            if first_names.setdefault(id(point), name) != name:
+                raise HookError(
+                    f"One hook point is both {first_names[id(point)]!r} and {name!r}, so hooks "
+                    "could not tell the two apart. Use a deepcopy of the module (its parameters "
+                    "may be shared), or run_blocks to repeat a block."
+                )
+            points[name] = point
+        for name, point in points.items():
+            if point.name != name or not hasattr(point, "stage"):
+                point.name, point.stage = name, point.own_stage or self.stage_of(name)
+        return points
+
+    def stage_of(self, name: str) -> str:
+        owner = name.partition(".")[0]
+        return "blocks" if owner == "unembed" else owner
 
     @property
     def hooked(self) -> bool:
+        """Whether anything is attached for every run."""
         return any(point.active for point in self.points.values())
 
-    def autograd(self, asked: bool, x: Tensor) -> torch.set_grad_enabled:
-        """Autograd on if it was asked for, or implied by backward hooks or by `x`; else off."""
-        if asked and torch.is_inference_mode_enabled():
-            raise InputError(
-                "Gradients were asked for inside torch.inference_mode(), which has none."
-            )
-        implied = x.requires_grad or any(point.bwd_hooks for point in self.points.values())
-        return torch.set_grad_enabled(asked or (implied and torch.is_grad_enabled()))
 
-
-@contextmanager
-def attached(handles: Iterable[HookHandle]) -> Iterator[None]:
-    """Remove these handles on the way out, also if making a later one fails."""
-    made: list[HookHandle] = []
-    try:
-        for handle in handles:
-            made.append(handle)  # noqa: PERF402 (each must be listed before the next is made)
-        yield
-    finally:
-        for handle in made:
-            handle.remove()
+def _walk(module: nn.Module, path: str) -> Iterator[tuple[str, HookPoint]]:
+    if isinstance(module, HookedModule) and module.path != path:
+        module.path = path
+    prefix = f"{path}." if path else ""
+    for attribute, value in vars(module).items():
+        if isinstance(value, HookPoint):
+            yield prefix + attribute, value
+    for attribute, child in module._modules.items():  # named_children would hide a repeat
+        if child is not None:
+            yield from _walk(child, prefix + attribute)

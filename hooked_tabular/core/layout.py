@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hooked_tabular.errors import InputError, check_choice, nearest, some
+from hooked_tabular.core.indices import Rows, Span, Tokens, positions, row_positions
+from hooked_tabular.errors import InputError, nearest, some
 
 Resid = Float[Tensor, "batch row token d_model"]
-Indices = int | slice | Sequence[int] | np.ndarray | Tensor
-Rows = Literal["thinking", "context", "test"] | Indices | None
-Tokens = Literal["features", "label", "cls"] | Indices | None
 
 ALL = slice(None)
 
@@ -72,7 +69,10 @@ class Layout:
 
     def __repr__(self) -> str:
         member = "" if self.member is None else f", ensemble member {self.member}"
-        rows = (f"{role} {span.start}:{span.stop}" for role, span in self.row_roles.items())
+        rows = (
+            f"{role} {span.start}:{span.stop}" if isinstance(span, slice) else f"{role} {span}"
+            for role, span in self.row_roles.items()
+        )
         lines = [
             f"Layout of {self.stage}, batch of {self.n_batch}{member}",
             f"  {self.n_rows} rows: {', '.join(rows)}",
@@ -83,6 +83,11 @@ class Layout:
         if self.dropped_columns:
             lines.append(f"  dropped columns: {some(self.dropped_columns)}")
         return "\n".join(lines)
+
+    @property
+    def whole(self) -> Layout:
+        """The layout of the whole run. It differs only in a cache that selects rows or tokens."""
+        return self
 
     @property
     def n_keys(self) -> int:
@@ -125,14 +130,28 @@ class Layout:
 
     @property
     def token_labels(self) -> list[str]:
-        features = [" + ".join(map(str, group)) for group in self.token_columns]
-        return [f"<cls {i}>" for i in range(self.n_cls)] + features + ["<label>"] * self.has_label
+        labels = [f"<cls {i}>" for i in range(self.n_cls)]
+        labels += [" + ".join(map(str, group)) for group in self.token_columns]
+        return [*labels, "<label>"] if self.has_label else labels
 
     @property
     def row_labels(self) -> np.ndarray:
         """`row_ids`, after a name for each thinking row."""
         thinking = np.array([f"<thinking {i}>" for i in range(self.n_thinking)], dtype=object)
         return np.concatenate([thinking, self.row_ids]) if self.n_thinking else self.row_ids
+
+    @property
+    def row_coords(self) -> np.ndarray:
+        """`row_labels` in one type, as results have them.
+
+        Beside whole numbers, thinking rows get negative ids. Beside other ids, all are text.
+        """
+        if not self.n_thinking:
+            return self.row_ids
+        if self.row_ids.dtype.kind in "iu":
+            first = min(-self.n_rows, int(self.row_ids.min()) - self.n_thinking)
+            return np.r_[first + np.arange(self.n_thinking), self.row_ids.astype(np.int64)]
+        return np.array([str(label) for label in self.row_labels], dtype=object)
 
     def tokens_of(self, column: Hashable) -> list[int]:
         """The tokens that were embedded from a column.
@@ -141,24 +160,25 @@ class Layout:
         """
         if column not in self.columns:
             raise InputError(f"No column {column!r}. Nearest: {nearest(column, self.columns)}.")
-        return [self.n_cls + i for i, group in enumerate(self.token_columns) if column in group]
+        places = np.arange(self.n_tokens)[self.feature_tokens].tolist()
+        return [i for i, group in zip(places, self.token_columns, strict=True) if column in group]
 
     @property
-    def row_roles(self) -> dict[str, slice]:
+    def row_roles(self) -> dict[str, Any]:
         """The rows of each role that this stage has."""
         roles = {
             "thinking": self.thinking_rows,
             "context": self.context_rows,
             "test": self.test_rows,
         }
-        return {role: span for role, span in roles.items() if span.stop > span.start}
+        return _present(roles)
 
     @property
-    def token_roles(self) -> dict[str, slice]:
+    def token_roles(self) -> dict[str, Any]:
         """The tokens of each role that this stage has."""
-        label = slice(self.feature_tokens.stop, self.n_tokens)
+        label = slice(self.label_token, self.label_token + 1) if self.has_label else slice(0, 0)
         roles = {"cls": self.cls_tokens, "features": self.feature_tokens, "label": label}
-        return {role: span for role, span in roles.items() if span.stop > span.start}
+        return _present(roles)
 
     @property
     def axis_sizes(self) -> dict[str, int]:
@@ -187,26 +207,16 @@ class Layout:
         )
 
     def row_indices(self, rows: Rows) -> Int[Tensor, " selected"]:
-        """The positions that a role or an index picks on the row axis."""
-        return positions("rows", rows, self.row_roles, self.n_rows)
+        """The positions that a role, `Ids`, `Positions` or an index picks on the row axis."""
+        ids = self.row_coords if self.row_ids.dtype.kind in "iu" else self.row_labels
+        return row_positions(rows, self.row_roles, ids)
 
     def token_indices(self, tokens: Tokens) -> Int[Tensor, " selected"]:
         """The positions that a role or an index picks on the token axis."""
         return positions("tokens", tokens, self.token_roles, self.n_tokens)
 
 
-def positions(
-    argument: str, choice: str | Indices | None, roles: dict[str, slice], size: int
-) -> Int[Tensor, " selected"]:
-    """The positions that a role or an index picks on an axis of this size; never none."""
-    if isinstance(choice, str):
-        check_choice(argument, choice, roles)
-        choice = roles[choice]
-    index = choice.cpu().numpy() if isinstance(choice, Tensor) else choice
-    try:
-        picked = np.arange(size)[ALL if index is None else index,]
-    except IndexError as error:
-        raise InputError(f"{argument}={choice!r} cannot index {size} {argument}: {error}") from None
-    if picked.size == 0:
-        raise InputError(f"{argument}={choice!r} selects nothing.")
-    return torch.tensor(picked.reshape(-1).tolist())
+def _present(roles: dict[str, Any]) -> dict[str, Span]:
+    return {
+        r: span for r, span in roles.items() if isinstance(span, list) or span.stop > span.start
+    }

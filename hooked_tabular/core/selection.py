@@ -1,4 +1,4 @@
-"""Picking rows, tokens, heads and neurons on any activation, by what its axes mean."""
+"""The one selector: rows, tokens, heads and neurons on any activation, by what its axes mean."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,10 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from hooked_tabular.core.hooks import HookPoint
-from hooked_tabular.core.layout import Indices, Layout, Rows, Tokens, positions
-from hooked_tabular.errors import InputError, check_choice
+from hooked_tabular.core.indices import Indices, Rows, Tokens, positions
+from hooked_tabular.core.layout import Layout
+from hooked_tabular.core.selected import SelectedLayout
+from hooked_tabular.errors import InputError
 
 # The axes that each dimension can be. A pattern's query axis comes before its key axis.
 AXES = {
@@ -20,73 +22,104 @@ AXES = {
 }
 
 
+def find_axis(point: HookPoint, dimension: str) -> int | None:
+    return next((i for i, axis in enumerate(point.axes) if axis in AXES[dimension]), None)
+
+
 def axis_of(point: HookPoint, dimension: str) -> int:
-    check_choice("A dimension", dimension, AXES)
-    for axis, name in enumerate(point.axes):
-        if name in AXES[dimension]:
-            return axis
-    raise InputError(f"{point.name!r} has no {dimension} axis: it is [{', '.join(point.axes)}].")
+    if (axis := find_axis(point, dimension)) is None:
+        raise InputError(
+            f"{point.name!r} has no {dimension} axis: it is [{', '.join(point.axes)}]."
+        )
+    return axis
 
 
-def _start(point: HookPoint, axis: int, layout: Layout) -> int:
+def start_of(point: HookPoint, dimension: str, layout: Layout) -> int:
     """Where an axis that holds only some rows or tokens begins, counted over all of them."""
     starts = {
         "context_row": layout.n_thinking,
         "test_row": layout.n_keys,
         "feature_token": layout.n_cls,
     }
-    return starts.get(point.axes[axis], 0)
+    return starts.get(point.axes[axis_of(point, dimension)], 0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Where:
-    """A part of an activation. Rows and tokens count as in the layout, whatever the activation."""
+    """A part of an activation. Rows and tokens count as in the layout, whatever the activation.
+
+    Args:
+        rows: "thinking", "context" or "test"; `Ids` or `Positions`; a slice or a boolean mask.
+            Bare integers are positions, and are refused if one is also another row's id.
+        tokens: "features", "label" or "cls", or positions.
+        heads: Positions on a head axis.
+        neurons: Positions on an MLP's neuron axis.
+    """
 
     rows: Rows = None
     tokens: Tokens = None
     heads: Indices | None = None
     neurons: Indices | None = None
 
-    def indices(self, point: HookPoint, layout: Layout, dimension: str) -> Int[Tensor, " index"]:
-        """The chosen positions on one of the activation's axes."""
-        axis, choice = axis_of(point, dimension), getattr(self, f"{dimension}s")
-        size, start = point.shape(layout)[axis], _start(point, axis, layout)
+    @property
+    def dimensions(self) -> list[str]:
+        """Those on which something is chosen."""
+        return [dimension for dimension in AXES if getattr(self, f"{dimension}s") is not None]
+
+    def held(self, point: HookPoint, layout: Layout, dimension: str) -> Int[Tensor, " index"]:
+        """Where the chosen positions are on one of the activation's axes, which may hold none."""
+        size, choice = (
+            point.shape(layout)[axis_of(point, dimension)],
+            getattr(self, f"{dimension}s"),
+        )
         if dimension in ("head", "neuron"):
             return positions(f"{dimension}s", choice, {}, size)
-        chosen = (layout.row_indices if dimension == "row" else layout.token_indices)(
-            choice
-        ) - start
-        chosen = chosen[(chosen >= 0) & (chosen < size)]
+        pick = layout.row_indices if dimension == "row" else layout.token_indices
+        chosen = pick(choice) - start_of(point, dimension, layout)
+        return chosen[(chosen >= 0) & (chosen < size)]
+
+    def indices(self, point: HookPoint, layout: Layout, dimension: str) -> Int[Tensor, " index"]:
+        """The same, each once, and never none."""
+        chosen = self.held(point, layout, dimension)
         if not len(chosen):
             raise InputError(
-                f"{dimension}s={choice!r} selects nothing of {point.name!r}, "
-                f"which is [{', '.join(point.axes)}]."
+                f"{dimension}s={getattr(self, f'{dimension}s')!r} selects nothing of "
+                f"{point.name!r}, which is [{', '.join(point.axes)}]."
             )
-        return chosen
+        return chosen[np.sort(np.unique(chosen, return_index=True)[1])]
 
     def mask(self, point: HookPoint, layout: Layout) -> Bool[Tensor, "..."]:
         """True on the chosen part. It broadcasts against the activation."""
-        mask = torch.ones([1] * len(point.axes), dtype=torch.bool)
-        for dimension in AXES:
-            if getattr(self, f"{dimension}s") is not None:
-                mask = mask & along(
-                    point, layout, dimension, self.indices(point, layout, dimension)
-                )
+        mask = torch.ones([1] * len(point.axes), dtype=torch.bool, device="cpu")
+        for dimension in self.dimensions:
+            mask = mask & along(point, layout, dimension, self.indices(point, layout, dimension))
         return mask
+
+    def kept(self, layout: Layout) -> Layout:
+        """The layout of the chosen rows and tokens."""
+        if self.rows is None and self.tokens is None:
+            return layout
+        rows, tokens = layout.row_indices(self.rows), layout.token_indices(self.tokens)
+        return SelectedLayout.of(layout, rows.numpy(), tokens.numpy())
 
 
 def along(point: HookPoint, layout: Layout, dimension: str, indices: Tensor) -> Bool[Tensor, "..."]:
-    """True at these positions of one axis. It broadcasts against the activation."""
+    """True where an index picks on one axis. It broadcasts against the activation."""
     axis = axis_of(point, dimension)
     shape = [n if i == axis else 1 for i, n in enumerate(point.shape(layout))]
-    return torch.zeros(shape, dtype=torch.bool).index_fill(axis, indices, True)
+    mask = torch.zeros(shape[axis], dtype=torch.bool, device="cpu")
+    mask[indices] = True
+    return mask.view(shape)
 
 
-def labels(point: HookPoint, layout: Layout, dimension: str, indices: Tensor) -> np.ndarray:
-    """The positions in the user's terms: row ids, column names, or numbers."""
-    chosen = indices.numpy() + _start(point, axis_of(point, dimension), layout)
-    if dimension == "token":
-        return np.array(layout.token_labels)[chosen]
-    if dimension == "row" and chosen.min() >= layout.n_thinking:
-        return layout.row_ids[chosen - layout.n_thinking]  # in their own dtype
-    return layout.row_labels[chosen] if dimension == "row" else chosen
+def row_ids(layout: Layout, places: np.ndarray) -> np.ndarray:
+    """What a result calls the rows at these positions."""
+    if places.min() >= layout.n_thinking:
+        return layout.row_ids[places - layout.n_thinking]  # in their own dtype
+    return layout.row_coords[places]
+
+
+def row_roles(layout: Layout, places: np.ndarray) -> np.ndarray:
+    """The role of the row at each of these positions."""
+    counts = [layout.n_thinking, layout.n_context, layout.n_test]
+    return np.repeat(["thinking", "context", "test"], counts)[places]

@@ -1,36 +1,37 @@
 """`causal_effects`: its arguments, and its labelled result."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
-from torch import Tensor
 
 from hooked_tabular import metrics
 from hooked_tabular.ablations import Ablation, Zero
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
-from hooked_tabular.effects.paths import Path, Paths
-from hooked_tabular.effects.sites import UNITS, Unit, unit_coords
-from hooked_tabular.effects.sweep import sweep
+from hooked_tabular.effects.ablating import ablate_each
+from hooked_tabular.effects.units import UNITS, Unit, unit_coords
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.sweeps.runs import SteppedRun, progress_bar, sublayer_outputs, watched
-from hooked_tabular.system import memory
+from hooked_tabular.sweeps import Path, Sweep
+from hooked_tabular.sweeps.stacking import stack
+from hooked_tabular.sweeps.tables import Tables, by_name, over_tables
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Kind = Literal["te", "de", "ie"]
 Freeze = Literal["sublayers", "layers"]
 
-DONOR_BYTES = 6 * 10**8
 
-
-@torch.no_grad()
 def causal_effects(
     model: HookedTabularTransformer,
-    table: Table | Inputs,
+    table: Tables,
     ablation: Ablation | None = None,
     unit: Unit = "layer",
     metric: metrics.Metric | None = None,
@@ -39,11 +40,14 @@ def causal_effects(
     freeze: Freeze | Sequence[Freeze] = "sublayers",
     layers: Iterable[int] | None = None,
     progress: bool = True,
+    client: Client | None = None,
 ) -> xr.Dataset:
     """Ablate each unit in turn. An effect is a drop: the clean score minus the intervened one.
 
     Args:
-        ablation: `Zero()` (the default), `Mean()` or `Resample(donors)`.
+        table: A table, or a list or dict of them, which adds a `table` dimension.
+        ablation: `Zero()` (the default), `Mean()` or `Resample(donors)`. Of many tables, one that
+            is also a donor has NaN for that donor.
         unit: A layer's write, a sublayer's output, or one head's `z`.
         metric: One score per test row; see `metrics`. By default the logit margin, or the
             negative squared error.
@@ -55,6 +59,7 @@ def causal_effects(
             writes, which on a post-norm model reports repair where nothing reacted. A list of both
             adds a `freeze` dimension.
         layers: The layers to ablate; all by default.
+        client: A Dask client, whose workers share out the tables.
 
     Returns:
         `clean`, each kind, and `ce = de - te` (positive means repair), over the dimensions
@@ -64,32 +69,54 @@ def causal_effects(
     kind_list, freezes = _listed(kinds), _listed(freeze)
     _check_arguments(ablation, unit, kind_list, freezes)
     metrics.check_reduce(reduce, model.cfg.task == "classification")
-    inputs = model.encode(table).single()
-    score = metrics.scorer(model, inputs, metric)
-    donor_inputs = [model.encode(donor) for donor in ablation.donors]
     coords = {"layer": model.check_layers(layers)}
-    coords |= unit_coords(model.blocks[0], unit)
-    groups = _donor_groups(model, inputs, donor_inputs)
-
-    run = SteppedRun(model, inputs)
-    paths = Paths(model, run, kind_list, freezes, score)
-    shape = (*map(len, coords.values()), max(len(donor_inputs), 1))
-    scores = {key: paths.clean_scores.new_empty((*shape, inputs.n_test)) for key in paths.keys}
-    with progress_bar(int(np.prod(shape)), "ablations", progress) as bar:
-        for donors in groups:
-            run = run if donors is groups[0] else SteppedRun(model, inputs)
-            for cells, batch in sweep(paths, run, donors, ablation, unit, coords["layer"]):
-                for key, variants in batch.items():
-                    for (layer, *rest), rows in zip(cells, variants, strict=True):
-                        scores[key][(coords["layer"].index(layer), *rest)] = rows
-                bar.update(len(cells))
-
-    coords["donor"] = list(range(shape[-1]))
-    result = _label(scores, paths.clean_scores, coords, inputs, model.cfg.task == "classification")
-    result = result if donor_inputs else result.squeeze("donor", drop=True)
+    coords |= unit_coords([model.blocks[layer] for layer in coords["layer"]], unit)
+    paths = {
+        (kind, held): Path(held or None, indirect=kind == "ie")
+        for kind in kind_list
+        for held in ([""] if kind == "te" else freezes)
+    }
+    donors, named = [model.encode(donor) for donor in ablation.donors], by_name(table)
+    options = ablation, donors, unit, coords, paths, metric, reduce, progress and named is None
+    result = over_tables(partial(_effects, *options), model, named or table, client, progress)
+    if named and donors:
+        own = xr.DataArray(
+            [[t is d for d in ablation.donors] for t in named.values()], dims=("table", "donor")
+        )
+        result = result.assign({n: x.where(~own) for n, x in result.items() if "donor" in x.dims})
     if isinstance(freeze, str) and "freeze" in result.dims:
         result = result.squeeze("freeze", drop=True)
-    result.attrs = {"unit": unit, "ablation": repr(ablation), "freeze": ", ".join(freezes)}
+    return result.assign_attrs(unit=unit, ablation=repr(ablation), freeze=", ".join(freezes))
+
+
+def _effects(
+    ablation: Ablation,
+    donors: list[Inputs],
+    unit: Unit,
+    coords: dict[str, list],
+    paths: dict[tuple[str, str], Path],
+    metric: metrics.Metric | None,
+    reduce: metrics.Reduce,
+    progress: bool,
+    model: HookedTabularTransformer,
+    inputs: Inputs,
+) -> xr.Dataset:
+    sweep = Sweep(model, inputs, metric, list(paths.values()))
+    scores = ablate_each(sweep, ablation, donors, unit, coords["layer"], progress)
+    clean = sweep.base_scores.cpu().double().numpy()
+    coords = coords | ({"donor": list(range(len(donors)))} if donors else {})
+    dims, shape = (*coords, "row"), (len(paths), *map(len, coords.values()), len(clean))
+    drops = dict(zip(paths, clean - scores.cpu().double().numpy().reshape(shape), strict=True))
+    result = xr.Dataset({"clean": ("row", clean)}, coords | {"row": inputs.test_ids})
+    if model.cfg.task == "classification" and inputs.y_test is not None:
+        result.coords["label"] = "row", inputs.original_labels(inputs.y_test[0])
+    for kind in dict.fromkeys(kind for kind, _ in paths):
+        by_freeze = {held: drop for (k, held), drop in drops.items() if k == kind}
+        if kind == "te":
+            result[kind] = dims, by_freeze[""]
+        else:
+            result[kind] = ("freeze", *dims), np.stack(list(by_freeze.values()))
+            result.coords["freeze"] = list(by_freeze)
     return reduce_rows(result, reduce)
 
 
@@ -98,6 +125,12 @@ def reduce_rows(result: xr.Dataset, reduce: metrics.Reduce) -> xr.Dataset:
 
     The reducers are those of `metrics.reduce_scores`.
     """
+    if "table" in result.dims:
+        each = (reduce_rows(result.isel(table=i), reduce) for i in range(result.sizes["table"]))
+        parts = (one.drop_vars("table") for one in each)
+        return stack(dict(zip(result["table"].to_numpy(), parts, strict=True)), "table")
+    if "table" in result.coords:  # one of many, which has NaN in the rows of the others
+        result = result.dropna("row", subset=["clean"])
     classes = None
     if "label" in result.coords:
         classes = torch.from_numpy(pd.factorize(result["label"].to_numpy())[0])
@@ -118,32 +151,6 @@ def reduce_rows(result: xr.Dataset, reduce: metrics.Reduce) -> xr.Dataset:
     return reduced
 
 
-def _label(
-    scores: dict[Path, Tensor],
-    clean_scores: Tensor,
-    coords: dict[str, list],
-    inputs: Inputs,
-    has_classes: bool,
-) -> xr.Dataset:
-    """Effects per row, with their coordinates."""
-    dims, clean = (*coords, "row"), clean_scores.cpu().double().numpy()
-    result = xr.Dataset({"clean": ("row", clean)}, coords | {"row": inputs.test_ids})
-    if has_classes and inputs.y_test is not None:
-        result.coords["label"] = "row", inputs.original_labels(inputs.y_test[0])
-    for kind in dict.fromkeys(kind for kind, _ in scores):
-        drops = {
-            freeze: clean - rows.cpu().double().numpy()
-            for (k, freeze), rows in scores.items()
-            if k == kind
-        }
-        if kind == "te":
-            result[kind] = dims, drops[""]
-        else:
-            result[kind] = ("freeze", *dims), np.stack(list(drops.values()))
-            result.coords["freeze"] = list(drops)
-    return result
-
-
 def _listed(choice: str | Sequence[str]) -> list[str]:
     return [choice] if isinstance(choice, str) else list(dict.fromkeys(choice))
 
@@ -160,32 +167,3 @@ def _check_arguments(ablation: object, unit: str, kinds: list[str], freezes: lis
         raise InputError(
             f'freeze="layers" freezes whole blocks, so it needs unit="layer", not {unit!r}.'
         )
-
-
-def _donor_groups(
-    model: HookedTabularTransformer, inputs: Inputs, donors: list[Inputs]
-) -> list[dict[int, Inputs]]:
-    """Donors by number. A group runs beside one pass of the clean table, within `DONOR_BYTES`."""
-
-    def size(table: Inputs) -> int:
-        layout = model.layouts(table)["blocks"]
-        return memory.whole_bytes(model.unembed.hook_in, layout, model.dtype)
-
-    groups: list[dict[int, Inputs]] = [{}]
-    held = [0]
-    for d, donor in enumerate(donors):
-        if groups[-1] and held[-1] + size(donor) > DONOR_BYTES:
-            groups, held = [*groups, {}], [*held, 0]
-        groups[-1][d] = donor
-        held[-1] += size(donor)
-    # With hooks attached, every frozen output is kept whole.
-    n_clean = 1 + watched(model) * len(sublayer_outputs(model))
-    memory.require(
-        max(held)
-        + n_clean * size(inputs)
-        + memory.COPIES_IN_FLIGHT * max(map(size, [inputs, *donors])),
-        model.device,
-        "This sweep",
-        "Use fewer rows (n_context, n_test) or columns.",
-    )
-    return groups

@@ -15,6 +15,7 @@ from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
 from hooked_tabular.components.sublayer import Style, Sublayer
 from hooked_tabular.components.unembed import Unembed
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import ModelConfig, Task
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
@@ -83,7 +84,7 @@ class ScientificEmbed(nn.Module):
 
     def __init__(self, d_model: int, n_kernels: int, d_digit: int) -> None:
         super().__init__()
-        self.register_buffer("sigma", torch.empty(()))
+        self.register_buffer("sigma", torch.ones(()))
         self.sign_embedding = nn.Embedding(2, d_digit)
         self.exp_sign_embedding = nn.Embedding(2, d_digit)
         self.exp_digit_embedding = nn.Embedding(MAX_EXPONENT + 1, d_digit)
@@ -147,7 +148,7 @@ class LimiXEmbed(GridEmbed):
             self.number = nn.Sequential(
                 *_normed(1, half), nn.ReLU(), *_normed(half, d_model), nn.ReLU()
             )
-        self.missing = nn.Parameter(torch.empty(d_model))
+        self.missing = random_weight(d_model)
         self.fuse = nn.Sequential(
             *_normed(PAIR * d_model, d_model), nn.ReLU(), *_normed(d_model, d_model)
         )
@@ -155,7 +156,7 @@ class LimiXEmbed(GridEmbed):
             self.position = nn.Linear(d_model // 4, d_model)
         if cfg.task == "classification":
             self.label = nn.Linear(cfg.d_out, d_model, bias=False)
-            self.unknown_label = nn.Parameter(torch.empty(1, d_model))
+            self.unknown_label = random_weight(1, d_model)
         else:
             self.label = nn.Linear(2, d_model)
 
@@ -210,9 +211,9 @@ class LimiX(Family[LimiXConfig]):
 
     def block(self, cfg: LimiXConfig) -> Block:
         style = (
-            Style(cfg.d_model, pre_norm=NORM)
+            Style(cfg.d_model, pre_norm=NORM, d_head=cfg.d_head)
             if cfg.pre_norm
-            else Style(cfg.d_model, post_norm=NORM)
+            else Style(cfg.d_model, post_norm=NORM, d_head=cfg.d_head)
         )
         makers: dict[str, Callable[[], Sublayer]] = {
             "sample_attn": lambda: SampleAttention(style, cfg.n_heads, test_reads=cfg.test_reads),

@@ -17,6 +17,7 @@ from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import ModelConfig, Task
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
@@ -49,7 +50,7 @@ class MitraEmbed(GridEmbed):
         super().__init__(cfg, column_codes=False)
         self.features = nn.Linear(1, cfg.d_model)
         self.label = nn.Linear(cells.label_width(cfg), cfg.d_model, bias=cfg.task == "regression")
-        self.unknown_label = nn.Parameter(torch.empty(1, cfg.d_model))
+        self.unknown_label = random_weight(1, cfg.d_model)
 
     def group(self, inputs: Inputs) -> Groups:
         return cells.adjacent_names(inputs.columns, 1)
@@ -93,7 +94,7 @@ class Mitra(Family[MitraConfig]):
         return MitraEmbed(cfg)
 
     def block(self, cfg: MitraConfig) -> Block:
-        style = Style(cfg.d_model, bias=True, pre_norm=NORM)
+        style = Style(cfg.d_model, bias=True, pre_norm=NORM, d_head=cfg.d_head)
         return Block(
             cfg.d_model,
             sample_attn=SampleAttention(style, cfg.n_heads),

@@ -15,6 +15,7 @@ from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import TASKS, Task
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.data.inputs import Inputs
@@ -53,7 +54,8 @@ class Fourier(nn.Module):
 
     def __init__(self, cfg: TabFMConfig) -> None:
         super().__init__()
-        self.register_buffer("frequencies", torch.empty(cfg.columns_per_token, cfg.n_frequencies))
+        drawn = random_weight(cfg.columns_per_token, cfg.n_frequencies)
+        self.register_buffer("frequencies", drawn.data)
         self.linear = nn.Linear(2 * cfg.n_frequencies, cfg.d_cell)
 
     def forward(self, slots: cells.Slots, chosen: Float[Tensor, "token slot"]) -> Resid:

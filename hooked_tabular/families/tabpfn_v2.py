@@ -107,7 +107,7 @@ class TabPFNv2Line(Family[Config]):
         return NormStyle()
 
     def block(self, cfg: Config) -> Block:
-        style = Style(cfg.d_model, post_norm=self.norm(cfg))
+        style = Style(cfg.d_model, post_norm=self.norm(cfg), d_head=cfg.d_head)
         return Block(
             cfg.d_model,
             feature_attn=FeatureAttention(style, cfg.n_heads),

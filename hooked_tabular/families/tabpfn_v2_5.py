@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hooked_tabular.components.mlp import two_layers
 from hooked_tabular.components.norm import NormStyle
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import Task
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
@@ -44,7 +45,9 @@ class TabPFNv25Embed(TabPFNv2Embed):
         if cfg.d_encoder:
             self.features = two_layers(2 * self.group_size, cfg.d_encoder, cfg.d_model, bias=False)
         fits = self.position.in_features == PACKAGED_CODES[1]
-        self.register_buffer("packaged_codes", torch.empty(PACKAGED_CODES) if fits else None)
+        self.register_buffer(
+            "packaged_codes", random_weight(*PACKAGED_CODES).data if fits else None
+        )
 
     def group(self, inputs: Inputs) -> Groups:
         columns = inputs.columns

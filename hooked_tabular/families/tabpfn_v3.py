@@ -15,6 +15,7 @@ from hooked_tabular.components.readouts import BarDistribution
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.components.voting import QueriesAndKeys, VotingUnembed
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import Task
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
@@ -61,7 +62,7 @@ class WavesAndRanks(nn.Module):
     def __init__(self, cfg: TabPFNv3Config) -> None:
         super().__init__()
         n_slots, self.n_rank_frequencies = cfg.columns_per_token, cfg.n_rank_frequencies
-        self.frequencies = nn.Parameter(torch.empty(n_slots, cfg.n_frequencies))
+        self.frequencies = random_weight(n_slots, cfg.n_frequencies)
         self.waves = nn.Linear(2 * cfg.n_frequencies, cfg.d_cell, bias=False)
         self.facts = nn.Linear(2 * n_slots * (1 + cfg.n_rank_frequencies), cfg.d_cell, bias=False)
         self.norm = nn.LayerNorm(cfg.d_cell)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from math import prod
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,16 +18,22 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from hooked_tabular.components.unembed import Unembed
-from hooked_tabular.core.layout import Layout
+from hooked_tabular.core.indices import Rows
+from hooked_tabular.core.layout import Layout, Resid
+from hooked_tabular.core.run import Run, require_gradients
 from hooked_tabular.data import prior
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import CheckpointError, ColumnsWarning, InputError
-from hooked_tabular.lens.logit import Outputs, streams_for_head
+from hooked_tabular.lens.logit import Outputs, read_tables, streams_for_head
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.sweeps.runs import progress_bar
+from hooked_tabular.sweeps.tables import Tables
 from hooked_tabular.system import memory
 from hooked_tabular.system.formats import Format
+from hooked_tabular.system.progress import progress_bar
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 FORMAT = Format("hooked_tabular.tuned_lens", 2, "a tuned lens", CheckpointError, checked_since=2)
 N_CONTEXT, N_TEST, MOST_COLUMNS = 100, 60, 12
@@ -55,6 +62,7 @@ class TunedLens:
         progress: bool = True,
     ) -> TunedLens:
         """Train on the test labels of tables from the synthetic prior, never on the user's data."""
+        require_gradients()
         if model.hooked:
             raise InputError(
                 "The model has hooks attached. A lens is fitted to the model as it is."
@@ -66,12 +74,12 @@ class TunedLens:
         head, lens = model.unembed, cls(model)
         shape = (len(model.blocks), n_tables, head.n_rows_read(layouts[0]), model.cfg.d_model)
         memory.require(4 * prod(shape), model.device, "Tuning this lens", "Lower n_tables.")
-        reads = torch.empty(shape, device=model.device)
+        reads = torch.empty(shape, dtype=torch.float32, device=model.device)
         with progress_bar(n_tables + len(model.blocks), "tuning the lens", progress) as bar:
             for i, inputs in enumerate(tables):
                 with torch.no_grad():
-                    streams, layout = streams_for_head(model, inputs)
-                    reads[:, i] = torch.cat([head.read(s, layout) for s in streams[:-1]])
+                    streams, run = streams_for_head(model, inputs)
+                    reads[:, i] = torch.cat([head.read(s, run) for s in streams[:-1]])
                 bar.update()
             targets = torch.cat([inputs.y_test for inputs in tables if inputs.y_test is not None])
             rng = np.random.default_rng(seed)
@@ -80,15 +88,23 @@ class TunedLens:
                 bar.update()
         return lens
 
-    @torch.no_grad()
-    def __call__(self, model: HookedTabularTransformer, table: Table | Inputs) -> Outputs:
+    def __call__(
+        self,
+        model: HookedTabularTransformer,
+        table: Tables,
+        rows: Rows = "test",
+        progress: bool = True,
+        client: Client | None = None,
+    ) -> Any:
         self._check(model, "This lens")
-        head, (streams, layout) = model.unembed, streams_for_head(model, table)
+        return read_tables(self._decode, model, table, rows, progress, client)
+
+    def _decode(self, head: Unembed, streams: list[Resid], run: Run) -> Outputs:
         outputs = [
-            head.read_out(head.read(stream, layout).float(), layout, decoder.to(model.device))
+            head.read_out(head.read(stream, run).float(), run, decoder.to(stream.device))
             for decoder, stream in zip(self.decoders, streams[:-1], strict=True)
         ]
-        return torch.stack([*outputs, head.decode(streams[-1], layout).float()])
+        return torch.stack([*outputs, head.decode(streams[-1], run).float()])
 
     def save(self, path: str | Path) -> None:
         """One safetensors file, with a checksum and the hash of the model in its header."""
@@ -145,11 +161,12 @@ def _train(
     rng: np.random.Generator,
 ) -> None:
     """On whole tables, because a head may attend to the context rows of its own depth."""
+    run = Run(layouts[0], head.points)
     optimiser = torch.optim.Adam(decoder.parameters(), RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):
         chosen = rng.integers(len(x), size=TABLES_PER_STEP).tolist()
-        output = head.read_out(x[chosen], _batched([layouts[i] for i in chosen]), decoder)
+        output = head.read_out(x[chosen], run.at(_batched([layouts[i] for i in chosen])), decoder)
         if head.readout is None:
             loss = F.cross_entropy(output.flatten(0, 1), y[chosen].flatten())
         else:

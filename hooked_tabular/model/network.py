@@ -1,27 +1,25 @@
 """The network itself: an embedding, blocks and a head, and the ways to run part of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, pairwise
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hooked_tabular.components.block import Block
-from hooked_tabular.components.sublayer import Frozen
 from hooked_tabular.components.unembed import Output
+from hooked_tabular.components.weights import seeded
+from hooked_tabular.core import names
 from hooked_tabular.core.config import ModelConfig
-from hooked_tabular.core.hooks import HookedModule
+from hooked_tabular.core.hooks import HookedModule, HookPoint
 from hooked_tabular.core.layout import Crop, Layout, Resid
+from hooked_tabular.core.run import Edit, HookList, Run
 from hooked_tabular.data.encoder import encode
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table, check_for_gradients
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.families import FAMILIES
 from hooked_tabular.system import memory
-
-SAVED_FOR_BACKWARD = tuple(
-    f"hook_{name}" for name in ("in", "resid", "q", "k", "v", "z", "pre", "post")
-)
 
 
 class Network(HookedModule):
@@ -34,17 +32,34 @@ class Network(HookedModule):
         super().__init__()
         self.cfg = cfg
         self.family = FAMILIES[cfg.family]
-        self.embed = self.family.embed(cfg)
-        stages = self.family.front_stages(cfg)
-        stages["blocks"] = [self.family.block(cfg) for _ in range(cfg.n_layers)]
-        self.stages = tuple(stages)
-        for stage, blocks in stages.items():
-            self.add_module(stage, nn.ModuleList(blocks))
-        self.unembed = self.family.unembed(cfg)
-        for name, point in self.points.items():
-            owner = name.split(".")[0]
-            stage = {"embed": self.stages[0], "unembed": "blocks"}.get(owner, owner)
-            point.name, point.stage = name, getattr(point, "stage", stage)
+        with seeded(cfg.seed):
+            self.embed = self.family.embed(cfg)
+            stages = self.family.front_stages(cfg)
+            stages["blocks"] = [self.family.block(cfg) for _ in range(cfg.n_layers)]
+            self.stages = tuple(stages)
+            for stage, blocks in stages.items():
+                self.add_module(stage, nn.ModuleList(blocks))
+            self.unembed = self.family.unembed(cfg)
+        self.to(torch.empty(0).device)
+        self.running_order()  # which names the points, and refuses a block that cannot run
+
+    def stage_of(self, name: str) -> str:
+        return self.stages[0] if name.startswith("embed.") else super().stage_of(name)
+
+    def running_order(self) -> list[str]:
+        """The names of all hook points. The embedding's come first."""
+        embedding = [name for name in self.points if name.startswith("embed.")]
+        blocks = [block for stage in self.stages for block in self.blocks_of(stage)]
+        in_blocks = (name for block in blocks for name in block.running_order())
+        return [*embedding, *in_blocks, *self.unembed.running_order()]
+
+    def depths(self) -> list[str]:
+        """The names of the stream at each depth: each block's input, then the last one's output."""
+        last = len(self.blocks) - 1
+        return [
+            *(f"blocks.{i}.hook_resid_pre" for i in range(last + 1)),
+            f"blocks.{last}.hook_resid_post",
+        ]
 
     def blocks_of(self, stage: str) -> list[Block]:
         check_choice("stage", stage, self.stages)
@@ -102,58 +117,87 @@ class Network(HookedModule):
 
     def forward(self, inputs: Table | Inputs, grad: bool = False) -> Output:
         """The head's output for each test row, without temperature."""
-        return self.resume(*self.input_to_embed(inputs, grad), layer=0, grad=grad)
+        return self.complete(*self.start(inputs, grad=grad), grad)
 
     def input_to_embed(self, inputs: Table | Inputs, grad: bool = False) -> tuple[Resid, Layout]:
         """The stream that enters `blocks.0`, after any earlier stages, and its layout."""
-        check_for_gradients(inputs, grad)
-        inputs = self.encode(inputs)
-        layouts = self.layouts(inputs)
-        with self.autograd(grad, inputs.x):
-            self.require_memory(layouts, torch.is_grad_enabled())
-            resid = self.embed(inputs, layouts[self.stages[0]])
-            for layout, following in pairwise(layouts.values()):
-                blocks = self.blocks_of(layout.stage)
-                resid = _run_pruned(blocks, resid, layout, self.embed.needs(following), {})
-                resid = self.embed.bridge(resid, inputs, following)
-        return resid, layouts["blocks"]
+        inputs, run = self.start(inputs, grad=grad)
+        return self.embedded(inputs, run, grad), run.layout
 
     def run_blocks(
         self, resid: Resid, layout: Layout, layers: Iterable[int], grad: bool = False
     ) -> Resid:
         """Run any list of blocks of the layout's stage on a whole stream: skip, repeat or swap."""
-        stack = self.blocks_of(layout.stage)
-        blocks = [stack[self.check_layer(layer, layout.stage)] for layer in layers]
-        stack[0].hook_resid_pre.check_shape(resid, layout)
-        with self.autograd(grad, resid):
-            for block in blocks:
-                resid = block(resid, layout)
-        return resid
+        run = Run(layout.whole, self.points)
+        layers = [self.check_layer(layer, layout.stage) for layer in layers]
+        self.blocks_of(layout.stage)[0].hook_resid_pre.check_shape(resid, layout)
+        return self.advance(resid, run, layers, grad)
 
     def resume(
         self,
         resid: Resid,
         layout: Layout,
         layer: int,
-        frozen: Frozen | None = None,
+        frozen: Mapping[names.Name | HookPoint, Tensor] | None = None,
         grad: bool = False,
     ) -> Output:
         """Finish a run from the input of block `layer`, computing only what the head reads.
 
-        `frozen` gives the values of `hook_out` and `hook_write` points. Their sublayers and blocks
-        do not run; the residual adds and the norms after them do.
+        `frozen` gives values by hook name. Given a `hook_out` or a `hook_write`, its sublayer or
+        block does not run; the residual adds and the norms after it do.
         """
-        blocks = self.blocks_of("blocks")[self.check_layer(layer) :]
-        with self.autograd(grad, resid):
-            resid = _run_pruned(blocks, resid, layout, self.unembed.needs(layout), frozen or {})
-            return self.unembed.decode(resid, layout)
+        run = Run(layout.whole, self.points)
+        self.blocks[0].hook_resid_pre.check_shape(resid, layout)
+        edits = {
+            key.name if isinstance(key, HookPoint) else names.resolve(key, run.points): Edit(value)
+            for key, value in (frozen or {}).items()
+        }
+        return self.finish(resid, run.with_edits(edits), self.check_layer(layer), grad)
+
+    def start(
+        self, inputs: Table | Inputs, fwd_hooks: HookList = (), grad: bool = False
+    ) -> tuple[Inputs, Run]:
+        """The encoded inputs, and a run on them with the model's hooks and then these."""
+        check_for_gradients(inputs, grad)
+        inputs = self.encode(inputs)
+        run = Run(self.layouts(inputs)["blocks"], self.points)
+        return inputs, run.with_hooks(fwd_hooks) if fwd_hooks else run
+
+    def complete(self, inputs: Inputs, run: Run, grad: bool = False) -> Output:
+        """Carry out a run from its inputs to its output."""
+        return self.finish(self.embedded(inputs, run, grad), run, 0, grad)
+
+    def embedded(self, inputs: Inputs, run: Run, grad: bool = False) -> Resid:
+        """Carry out a run up to `blocks.0`."""
+        layouts = self.layouts(inputs) if self.stages[1:] else {"blocks": run.layout}
+        with run.autograd(grad, inputs.x):
+            self.require_memory(layouts, torch.is_grad_enabled(), run)
+            resid = self.embed(inputs, run.at(layouts[self.stages[0]]))
+            for layout, following in pairwise(layouts.values()):
+                blocks, keep = self.blocks_of(layout.stage), self.embed.needs(following)
+                resid = _run_pruned(blocks, resid, run.at(layout), keep)
+                resid = self.embed.bridge(resid, inputs, run.at(following))
+        return resid
+
+    def advance(self, resid: Resid, run: Run, layers: Iterable[int], grad: bool = False) -> Resid:
+        """Carry a run through these blocks of its stage, computing every position."""
+        blocks = self.blocks_of(run.layout.stage)
+        with run.autograd(grad, resid):
+            for layer in layers:
+                resid = blocks[layer](resid, run)
+        return resid
+
+    def finish(self, resid: Resid, run: Run, layer: int, grad: bool = False) -> Output:
+        """Carry a run from the input of block `layer`, or of the head, to its output."""
+        blocks = self.blocks_of("blocks")[layer:]
+        with run.autograd(grad, resid):
+            return self.unembed.decode(
+                _run_pruned(blocks, resid, run, self.unembed.needs(run)), run
+            )
 
     def check_layer(self, layer: int, stage: str = "blocks") -> int:
         """A block's number, which may count from the end, as a non-negative one."""
-        n_layers = len(self.blocks_of(stage))
-        if layer not in range(-n_layers, n_layers):
-            raise InputError(f"There is no layer {layer!r}: the {stage} are 0 to {n_layers - 1}.")
-        return int(layer) % n_layers
+        return names.check_layer(layer, len(self.blocks_of(stage)), stage)
 
     def check_layers(self, layers: Iterable[int] | None, stage: str = "blocks") -> list[int]:
         """The chosen blocks' numbers in running order; all of them by default, and never none."""
@@ -163,10 +207,14 @@ class Network(HookedModule):
             raise InputError("layers is empty.")
         return numbers
 
-    def require_memory(self, layouts: dict[str, Layout], grad: bool = False) -> None:
-        """Refuse a run with these layouts, and the hooks now attached, if it would not fit."""
-        whole = [p for p in self.points.values() if p.active or p.name.endswith("resid_pre")]
-        sizes = {p.name: memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in whole}
+    def require_memory(
+        self, layouts: Mapping[str, Layout], grad: bool = False, run: Run | None = None
+    ) -> None:
+        """Refuse a run with these layouts if it would not fit."""
+        run = run or Run(layouts["blocks"], self.points)
+        streams = [self.blocks_of(stage)[0].hook_resid_pre for stage in self.stages]
+        whole = [*streams, *(run.points[name] for name in sorted(run.seen))]
+        sizes = {p.name: p.nbytes(layouts[p.stage], self.dtype) for p in whole}
         advice = "Use fewer rows (n_context, n_test) or columns."
         largest = max(sizes, key=sizes.__getitem__)
         memory.require(
@@ -179,20 +227,18 @@ class Network(HookedModule):
             total = self.saved_for_backward(self, layouts)
             memory.require(total, self.device, "A run with gradients", advice)
 
-    def saved_for_backward(self, part: HookedModule, layouts: dict[str, Layout]) -> int:
+    def saved_for_backward(self, part: HookedModule, layouts: Mapping[str, Layout]) -> int:
         """About the bytes that autograd keeps of a run through this model or one of its blocks."""
-        saved = [p for p in part.points.values() if p.name.endswith(SAVED_FOR_BACKWARD)]
-        return sum(memory.whole_bytes(p, layouts[p.stage], self.dtype) for p in saved)
+        saved = [p for p in part.points.values() if p.kind in ("inner", "output")]
+        return sum(p.nbytes(layouts[p.stage], self.dtype) for p in saved)
 
 
-def _run_pruned(
-    blocks: Sequence[Block], resid: Resid, layout: Layout, keep: Crop, frozen: Frozen
-) -> Resid:
+def _run_pruned(blocks: Sequence[Block], resid: Resid, run: Run, keep: Crop) -> Resid:
     """Run the blocks in order, computing only what `keep` of the last one's output depends on."""
     keeps = [keep]
     for block in reversed(blocks[1:]):
-        keeps.insert(0, block.crops(keeps[0], frozen)[0])
+        keeps.insert(0, block.crops(keeps[0], run)[0])
     unseen = False
-    for block, needed in zip(blocks, keeps, strict=True):
-        resid, unseen = block(resid, layout, needed, frozen, unseen), not block.hooked
+    for block, needed in zip(blocks, keeps, strict=False):
+        resid, unseen = block(resid, run, needed, unseen), not run.seen_in(block)
     return resid

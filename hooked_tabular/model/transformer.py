@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,32 +12,22 @@ from jaxtyping import Float
 from torch import Tensor
 
 from hooked_tabular.components.unembed import Output
-from hooked_tabular.core import names
+from hooked_tabular.core import names, scopes
 from hooked_tabular.core.config import Task
 from hooked_tabular.core.hook_dict import HookDict
-from hooked_tabular.core.hooks import Direction, HookFunction, HookHandle, attached
-from hooked_tabular.core.layout import Rows, Tokens
+from hooked_tabular.core.hooks import HookFunction, Pass
+from hooked_tabular.core.indices import Rows, Tokens
+from hooked_tabular.core.run import HookList
+from hooked_tabular.core.selection import Where
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table, check_for_gradients
-from hooked_tabular.errors import HookError, InputError
+from hooked_tabular.data.table import Table
+from hooked_tabular.errors import HookError, InputError, some
+from hooked_tabular.model import weight_views
 from hooked_tabular.model.cache import ActivationCache, ReplayingCache, View
 from hooked_tabular.model.loading import load, saved
 from hooked_tabular.model.network import Network
 from hooked_tabular.system import checksums, memory
 from hooked_tabular.system.devices import Device, choose_device
-
-HookList = Iterable[tuple[names.NamesFilter, HookFunction]]
-
-
-def _stacked(weight: str) -> property:
-    def stack(model: Network) -> dict[str, Tensor]:
-        return {
-            name: torch.stack([getattr(b.sublayers[name], weight).detach() for b in model.blocks])
-            for name, sublayer in model.blocks[0].sublayers.items()
-            if hasattr(sublayer, weight)
-        }
-
-    return property(stack, doc=f"For each sublayer that has one, `{weight}` stacked over layers.")
 
 
 class HookedTabularTransformer(Network):
@@ -48,8 +37,25 @@ class HookedTabularTransformer(Network):
     """The file that the weights were read from."""
     _hashed: tuple[bytes, str] | None = None
 
-    W_Q, W_K, W_V, W_O = map(_stacked, ("W_Q", "W_K", "W_V", "W_O"))
-    W_in, W_out = map(_stacked, ("W_in", "W_out"))
+    W_Q, W_K, W_V, W_O = (
+        weight_views.stacked(name, "Test rows may meet other weights: multiply with `QK` and `OV`.")
+        for name in ("W_Q", "W_K", "W_V", "W_O")
+    )
+    W_in, W_out = map(weight_views.stacked, ("W_in", "W_out"))
+
+    @property
+    def QK(self) -> dict[str, weight_views.ByRole]:
+        """`QK[sublayer][role]` is W_Q W_Kᵀ as `[layer, head, d_model, d_model]`.
+
+        The role is that of the attending row, "context" or "test". In TabPFN, for one, a test row
+        reads the first head's keys in every head. Biases and 1/√d are left out.
+        """
+        return weight_views.products(self, "QK")
+
+    @property
+    def OV(self) -> dict[str, weight_views.ByRole]:
+        """`OV[sublayer][role]` is W_V W_O, in the same way."""
+        return weight_views.products(self, "OV")
 
     @classmethod
     def from_pretrained(
@@ -91,7 +97,7 @@ class HookedTabularTransformer(Network):
                 f"  {stage}: {len(blocks)} × ({', '.join(blocks[0].sublayers)}), "
                 f"d_model {blocks[0].hook_write.sizes['d_model']}, {heads} heads"
             )
-        n_hooks = sum(len(p.fwd_hooks) + len(p.bwd_hooks) for p in self.points.values())
+        n_hooks = sum(len(point.handles) for point in self.points.values())
         in_use = f"{n_hooks} hook{'s' * (n_hooks != 1)} attached"
         return "\n".join([*lines, f"  {len(self.points)} hook points, {in_use}"])
 
@@ -104,16 +110,18 @@ class HookedTabularTransformer(Network):
         self,
         name: names.NamesFilter,
         hook: HookFunction,
-        dir: Direction = "fwd",
+        dir: Pass = "fwd",
         is_permanent: bool = False,
     ) -> None:
         """Attach `hook(activation, hook)` until `reset_hooks`."""
-        for match in names.select(name, self.points):
-            self.points[match].add_hook(hook, dir, is_permanent)
+        points = self.points
+        for match in names.select(name, points):
+            points[match].add_hook(hook, dir, is_permanent)
 
     def reset_hooks(self, clear_contexts: bool = True, including_permanent: bool = False) -> None:
+        """Remove everything that is attached to the model, but for permanent hooks."""
         for point in self.points.values():
-            for handle in (*point.fwd_hooks, *point.bwd_hooks):
+            for handle in tuple(point.handles):
                 if including_permanent or not handle.permanent:
                     handle.remove()
             if clear_contexts:
@@ -125,17 +133,10 @@ class HookedTabularTransformer(Network):
     ) -> Iterator[HookedTabularTransformer]:
         """A scope in which these `(name or filter, function)` pairs are attached.
 
+        They apply to every run of the model, in any thread, so a second thread's scope is refused.
         A backward hook belongs to the runs made in the scope, whenever their gradients are taken.
         """
-
-        def attach(pairs: HookList, direction: Direction) -> Iterator[HookHandle]:
-            for pair in pairs:
-                if not isinstance(pair, tuple | list) or len(pair) != 2:
-                    raise HookError(f"Hooks are a list of (name, function) pairs; got {pair!r}.")
-                for name in names.select(pair[0], self.points):
-                    yield self.points[name].add_hook(pair[1], direction)
-
-        with attached(chain(attach(fwd_hooks, "fwd"), attach(bwd_hooks, "bwd"))):
+        with scopes.scope(self.points, fwd_hooks, bwd_hooks):
             yield self
 
     def run_with_hooks(
@@ -145,10 +146,17 @@ class HookedTabularTransformer(Network):
         bwd_hooks: HookList = (),
         grad: bool = False,
     ) -> Output:
-        """One run with these hooks attached."""
+        """One run with these hooks, which no other run sees."""
         bwd_hooks = list(bwd_hooks)
-        with self.hooks(fwd_hooks, bwd_hooks):
-            return self(inputs, grad=grad or bool(bwd_hooks))
+        grad = grad or bool(bwd_hooks)
+        inputs, run = self.start(inputs, grad=grad)
+        own = run.with_hooks(fwd_hooks, bwd_hooks)
+        waiting = own.seen - run.seen
+        own = own.with_recorder(waiting, lambda before, after, point: waiting.discard(point.name))
+        output = self.complete(inputs, own, grad)
+        if waiting:
+            raise HookError(f"The run never reached {some(sorted(waiting))}: no module calls it.")
+        return output
 
     def run_with_cache(
         self,
@@ -161,6 +169,7 @@ class HookedTabularTransformer(Network):
         incl_bwd: bool = False,
         dtype: torch.dtype | None = None,
         grad: bool = False,
+        fwd_hooks: HookList = (),
     ) -> tuple[Output, ActivationCache]:
         """One run, and its activations.
 
@@ -168,24 +177,24 @@ class HookedTabularTransformer(Network):
         a block when it is indexed. With it, exactly the named entries are stored. `rows` and
         `tokens` select within each entry; `device` and `dtype` apply to the entries only. With
         `incl_bwd`, call `.backward()` on a score of the output to fill `cache[name + "_grad"]`.
+        `fwd_hooks` apply to this run alone.
         """
-        check_for_gradients(inputs, grad or incl_bwd)
-        inputs = self.encode(inputs)
-        view = View(rows, tokens, device, dtype, remove_batch_dim)
+        inputs, run = self.start(inputs, fwd_hooks, grad or incl_bwd)
+        view = View(Where(rows, tokens), device, dtype, remove_batch_dim)
+        layouts = self.layouts(inputs)
         cache: ActivationCache
         if names_filter is None:
-            cache = ReplayingCache(self, self.layouts(inputs), view, incl_bwd)
+            cache = ReplayingCache(self, run, layouts, view, incl_bwd)
         else:
-            chosen = names.select(names_filter, self.points)
-            cache = ActivationCache(self, chosen, self.layouts(inputs), view, incl_bwd)
+            chosen = names.select(names_filter, run.points)
+            cache = ActivationCache(run.points, chosen, layouts, view, incl_bwd)
         memory.require(
             cache.storage_bytes(self.dtype),
             torch.device(device or self.device),
             "This cache",
             'Name fewer entries in names_filter, and select with rows="test" or tokens="label".',
         )
-        with attached(cache.recorders()):
-            output = self(inputs, grad=grad or incl_bwd)
+        output = self.complete(inputs, cache.filled_by(run), grad or incl_bwd)
         if incl_bwd:
             output = output.view_as(output)  # a node ahead of every hook point in the backward pass
             cache.await_backward(output)
@@ -197,9 +206,10 @@ class HookedTabularTransformer(Network):
         """Class probabilities, or predictions in the target's units, at the model's temperature."""
         inputs = self.encode(inputs)
         output = output.to(torch.promote_types(output.dtype, torch.float32))
-        if self.unembed.readout is None:
-            return (output / self.cfg.temperature).softmax(dim=-1)
-        prediction = self.unembed.readout(output, self.cfg.temperature)
+        readout, temperature = self.unembed.readout, self.cfg.temperature
+        if readout is None:
+            return _finite((output / temperature).softmax(dim=-1))
+        prediction = _finite(readout(output, temperature))
         return inputs.encoding.to_units(prediction) if inputs.encoding else prediction
 
     @torch.no_grad()
@@ -223,6 +233,15 @@ class HookedTabularTransformer(Network):
         winners = zip(inputs.classes, decoded.argmax(dim=-1), strict=True)
         labels = torch.stack([classes[best] for classes, best in winners])
         return _unbatch(inputs.original_labels(labels), inputs)
+
+
+def _finite(decoded: Tensor) -> Tensor:
+    if not decoded.is_meta and not decoded.isfinite().all():
+        raise InputError(
+            "The model's output holds NaN or infinity, so it is no prediction. A hook, a weight or "
+            "a cell of raw Inputs made it so, or half precision overflowed."
+        )
+    return decoded
 
 
 def _unbatch(values: np.ndarray, inputs: Inputs) -> np.ndarray:

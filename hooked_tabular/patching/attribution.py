@@ -1,32 +1,34 @@
 """Attribution patching: the first-order estimate of a whole sweep."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import pairwise
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 import xarray as xr
 from torch import Tensor
 
 from hooked_tabular import metrics
-from hooked_tabular.core.hooks import HookPoint
-from hooked_tabular.core.layout import Rows, Tokens
+from hooked_tabular.core import names
+from hooked_tabular.core.indices import Rows, Tokens
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.patching.grid import Grid
-from hooked_tabular.patching.pair import Direction, Pair, Run
-from hooked_tabular.sweeps.runs import SteppedRun, Values, find_points, recording
-from hooked_tabular.system import memory
+from hooked_tabular.patching.request import Corrupt, Direction, Request, Sides, find_sites
+from hooked_tabular.sweeps import Edit, Sweep, Where
+from hooked_tabular.sweeps.slices import Slices, check_by
+from hooked_tabular.system.progress import progress_bar
 
-Gradients = dict[HookPoint, tuple[Tensor, Tensor]]
-"""Each point's value in the base run, and the score's gradient there."""
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def attribution_patch(
     model: HookedTabularTransformer,
-    clean: Run,
-    corrupt: Run,
-    site: str,
+    clean: Sides,
+    corrupt: Corrupt,
+    site: names.NamesFilter,
     by: str | Sequence[str] = "layer",
     metric: metrics.Metric | None = None,
     reduce: metrics.Reduce = "mean",
@@ -35,77 +37,57 @@ def attribution_patch(
     direction: Direction = "restore",
     recovery: bool = False,
     layers: Iterable[int] | None = None,
+    steps: int = 1,
+    progress: bool = True,
+    client: Client | None = None,
 ) -> xr.DataArray:
     """Estimate `activation_patch` as (source − base) · gradient, from one backward pass.
 
     It takes the same arguments, but one layer at a time. The estimate is good for small
     differences, so confirm the sites that it finds by patching them.
+
+    Args:
+        steps: With more than 1, the gradient is the mean over that many even steps between
+            the base's value and the source's. That sees effects whose slope at the base is flat,
+            and a layer's slices then sum to about the effect of patching them all. It costs
+            `steps` backward passes for each layer, however many slices there are.
     """
-    if reduce is None:
-        raise InputError(
-            "One backward pass gives the gradient of one number, so reduce cannot be None."
-        )
-    points = find_points(model, site, layers)
-    pair = Pair(model, clean, corrupt, direction, metric, reduce, points)
-    grid = Grid(pair, points, by, rows, tokens)
+    if not isinstance(steps, int) or steps < 1:
+        raise InputError(f"steps must be a whole number, at least 1, not {steps!r}.")
+    sites = find_sites(model, site, layers)
+    options = check_by(by), Where(rows, tokens), metric, reduce, direction, recovery, progress
+    request = _Estimate(sites, names.is_one(site), *options, steps=steps)
     # Patched together, a later layer overwrites what an earlier one changed, so they do not add.
-    points = grid.single_points("Attribution patching")
-    totals: dict[HookPoint, Tensor] = {}
-    with pair.in_base(), _weights_frozen(model):
-        for score, gradients in _backward(pair, points):  # noqa: B007 (the same score each time)
-            for point, (base, gradient) in gradients.items():
-                totals[point] = grid.totals((pair.source[point.name] - base) * gradient)
-    return grid.label(torch.stack([totals[point] for point in points]), score, recovery, site)
+    request.one_layer_at_a_time("Attribution patching")
+    return request.on(model, clean, corrupt, client)
 
 
-def _backward(pair: Pair, points: list[HookPoint]) -> Iterator[tuple[Tensor, Gradients]]:
-    """The base score, with each point's value and gradient.
+@dataclass(frozen=True)
+class _Estimate(Request):
+    steps: int = 1
 
-    If the whole graph would not fit in memory, it is built and used one block at a time.
-    """
-    model, n_layers = pair.model, pair.model.cfg.n_layers
-    if not points[0].name.startswith("blocks."):
-        with torch.enable_grad(), recording(points) as base:
-            score = pair.score(model(pair.inputs, grad=True))
-        yield score.detach(), _gradients(score, base)[0]
-        return
-    first, per_block = points[0].layer(), model.saved_for_backward(model.blocks[0], pair.layouts)
-    memory.require(per_block, model.device, "One block's gradients", "Use fewer rows or columns.")
-    whole = memory.fits(per_block * (n_layers - first), model.device)
-    starts = [first] if whole else list(range(first, n_layers))
-    with torch.no_grad():
-        run = SteppedRun(model, pair.inputs)
-        inputs = [run.step(layer, ())[0] for layer in starts]
-    above = None
-    for start, stop in reversed(list(pairwise([*starts, n_layers]))):
-        x, layers = inputs.pop().detach().requires_grad_(start > first), range(start, stop)
-        with torch.enable_grad(), recording(p for p in points if p.layer() in layers) as base:
-            if stop == n_layers:
-                end = score = pair.score(model.resume(x, run.layout, start, grad=True))
-            else:
-                end = model.run_blocks(x, run.layout, layers, grad=True)
-        gradients, above = _gradients(end, base, above, x if x.requires_grad else None)
-        yield score.detach(), gradients
+    def changes(
+        self, sweep: Sweep, source: Mapping[str, Tensor], sliced: Sequence[Slices], aim: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        slices_of = {name: slices for slices in sliced for [name] in slices.groups}
+        totals = {}
+        if self.steps == 1:
+            for name, value, gradient, base in sweep.gradients(list(slices_of), self.reduce):  # noqa: B007 (the same score each time)
+                totals[name] = slices_of[name].totals((source[name] - value) * gradient)
+        else:
+            base = sweep.reduce(sweep.base_scores, self.reduce)
+            with progress_bar(len(slices_of), "layers", self.progress) as bar:
+                for name in sorted(slices_of, key=sweep.order.place.__getitem__):
+                    totals[name] = self._integrated(sweep, name, source[name], slices_of[name])
+                    bar.update()
+        return base, [torch.cat([totals[name] for [name] in slices.groups]) for slices in sliced]
 
-
-def _gradients(
-    end: Tensor, base: Values, above: Tensor | None = None, start: Tensor | None = None
-) -> tuple[Gradients, Tensor]:
-    """Given the gradient `above` at `end`: that of each value in `base`, and that of `start`."""
-    if not end.requires_grad:
-        raise InputError("The metric has no gradient, so attribution cannot estimate it.")
-    wanted = [*base.values(), *([] if start is None else [start])]
-    found = torch.autograd.grad(end, wanted, above, materialize_grads=True)
-    return {p: (x.detach(), g) for (p, x), g in zip(base.items(), found, strict=False)}, found[-1]
-
-
-@contextmanager
-def _weights_frozen(model: HookedTabularTransformer) -> Iterator[None]:
-    """Autograd then keeps nothing for the weights' gradients."""
-    trainable = [weight for weight in model.parameters() if weight.requires_grad]
-    try:
-        model.requires_grad_(False)
-        yield
-    finally:
-        for weight in trainable:
-            weight.requires_grad_()
+    def _integrated(self, sweep: Sweep, name: str, source: Tensor, slices: Slices) -> Tensor:
+        """By the midpoint rule."""
+        value = sweep.values(name)[name]
+        total = torch.zeros_like(value)
+        for step in range(self.steps):
+            variant = {name: Edit(source, slices.limit * ((step + 0.5) / self.steps))}
+            for slope in sweep.gradients(name, self.reduce, variant):
+                total += slope.gradient
+        return slices.totals((source - value) * total / self.steps)

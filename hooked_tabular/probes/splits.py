@@ -44,6 +44,28 @@ def choose_groups(target: np.ndarray, tables: np.ndarray, groups: np.ndarray | N
     return groups
 
 
+def check_not_the_label(
+    target: np.ndarray, labels: np.ndarray, tables: np.ndarray, has_classes: bool
+) -> None:
+    """Refuse a target that follows from the label, in every table in which it varies."""
+    follows = []
+    for _, rows in pd.DataFrame({"target": target, "label": labels}).groupby(tables):
+        if rows["target"].nunique() == 1:
+            continue
+        if has_classes:
+            follows.append(rows.groupby("label")["target"].nunique().max() == 1)
+        else:  # in the order of the labels, it never goes back
+            steps = pd.Series(pd.factorize(rows["target"], sort=True)[0])
+            orders = (np.lexsort((sign * steps, rows["label"])) for sign in (1, -1))
+            up, down = (steps[order] for order in orders)
+            follows.append(up.is_monotonic_increasing or down.is_monotonic_decreasing)
+    if follows and all(follows):
+        raise InputError(
+            "This probe would leak: its target follows from the label, which a context row is "
+            'given as input. Probe rows="test" for it.'
+        )
+
+
 def make_folds(groups: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
     """Cross-validation folds; a single one holds out a fifth of the groups."""
     if not 1 <= n_folds <= groups.max() + 1:

@@ -1,7 +1,11 @@
 """Probing every depth, with the controls that say what a score means."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,22 +17,28 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from hooked_tabular import activations
-from hooked_tabular.core.layout import Rows, Tokens
+from hooked_tabular.core import names
+from hooked_tabular.core.indices import Rows, Tokens
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError, some
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.probes import splits
 from hooked_tabular.probes.models import Features, Logistic, Probe, Ridge
-from hooked_tabular.sweeps.runs import progress_bar
+from hooked_tabular.sweeps.stacking import stack
+from hooked_tabular.sweeps.tables import Tables, each, encode_all
 from hooked_tabular.system import memory
+from hooked_tabular.system.progress import progress_bar
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def probe(
     model: HookedTabularTransformer,
-    tables: activations.Tables,
+    tables: Tables,
     target: Any,
     kind: Probe | None = None,
-    sites: str | Iterable[str] | None = None,
+    sites: names.NamesFilter | None = None,
     tokens: Tokens = "label",
     rows: Rows = "test",
     groups: Any = None,
@@ -36,21 +46,27 @@ def probe(
     transfer: bool = False,
     seed: int = 0,
     progress: bool = True,
+    per_table: bool = False,
+    client: Client | None = None,
 ) -> xr.Dataset:
     """How well `target` can be read from each site, on rows that the probe has not seen.
 
     Args:
-        target: One value for each test row, the tables end to end; or a dict of such, which adds
-            a `target` dimension.
+        target: One value for each row that is read, the tables end to end; or a dict of such,
+            which adds a `target` dimension.
         kind: `Ridge()`, `Logistic()` or `MLP(depth)`. By default ridge for numbers with more than
             two values, and logistic for anything else.
         sites: As in `activations.collect`; by default the stream at each depth.
         tokens: A row's vectors at these tokens are joined end to end.
-        rows: Only "test": a context row holds its own label.
-        groups: One value for each test row; a group is never split between training and scoring.
+        rows: "test" or "context". A context row is given its label, so there a target that the
+            label determines is refused. The `answer` control says how much of any other it gives.
+        groups: One value for each row; a group is never split between training and scoring.
             If the target varies mostly between tables, the tables are the groups.
         n_folds: Held-out predictions are pooled over the folds. 1 holds out a fifth, once.
         transfer: Also score each site's probe, unchanged, on every other site.
+        per_table: Fit and score probes in each table alone, which adds a `table` dimension. By
+            default the tables' rows are pooled.
+        client: A Dask client, whose workers share out the tables.
 
     Returns:
         R² or balanced accuracy over `site`: `score`, `train` (on the probe's own rows), and the
@@ -58,49 +74,87 @@ def probe(
         `inputs` (the encoded cells), `answer` (the true label alone) and `both`. Also `mse` for
         numbers, and with `transfer`, that over `site` and `tested_at`.
     """
-    if not isinstance(rows, str) or rows != "test":
+    if not isinstance(rows, str) or rows not in ("test", "context"):
         raise InputError(
-            'Probes take rows="test" only: a context row holds its label, which would leak.'
+            f'Probes take rows="test" or "context", not {rows!r}: context rows hold their labels, "
+            "so a mixture would leak.'
         )
-    encoded = activations.encode_all(model, tables)
-    baselines = _baselines(model, list(encoded.values()))
-    owners = np.repeat(np.arange(len(encoded)), [inputs.n_test for inputs in encoded.values()])
+    encoded = encode_all(model, tables)
+    owners = np.repeat(np.arange(len(encoded)), [_n_rows(one, rows) for one in encoded.values()])
     several = isinstance(target, Mapping)
     targets = {
-        n: _per_row(t, owners, "target") for n, t in (target if several else {"": target}).items()
+        n: _per_row(t, owners, "target", f"{rows} rows")
+        for n, t in (target if several else {"": target}).items()
     }
-    groups = None if groups is None else _per_row(groups, owners, "groups")
-    tasks = {
-        name: _Task(y, kind, splits.choose_groups(y, owners, groups), n_folds, seed)
+    groups = None if groups is None else _per_row(groups, owners, "groups", f"{rows} rows")
+    sites = None if sites is None else names.select(sites, model.points)
+    if per_table:
+        work = partial(
+            _probe_one,
+            kind=kind,
+            sites=sites,
+            tokens=tokens,
+            rows=rows,
+            n_folds=n_folds,
+            transfer=transfer,
+            seed=seed,
+        )
+        own = {
+            name: (
+                inputs,
+                {n: y[owners == i] for n, y in targets.items()}
+                if several
+                else targets[""][owners == i],
+                None if groups is None else groups[owners == i],
+            )
+            for i, (name, inputs) in enumerate(encoded.items())
+        }
+        return stack(dict(each(work, model, own, client, progress)), "table")
+    if rows == "context":
+        labels = np.concatenate([one.y_context[0].cpu().numpy() for one in encoded.values()])
+        for y in targets.values():
+            splits.check_not_the_label(y, labels, owners, model.cfg.task == "classification")
+    baselines = _baselines(model, list(encoded.values()), rows)
+    fitted = {
+        name: _Target(y, kind, splits.choose_groups(y, owners, groups), n_folds, seed)
         for name, y in targets.items()
     }
 
-    sites = sites if sites is None or isinstance(sites, str) else list(sites)
     trained, random = (
-        _features(m, encoded, sites, tokens, progress) for m in (model, untrained(model, seed))
+        _features(m, encoded, sites, rows, tokens, progress, client)
+        for m in (model, untrained(model, seed))
     )
     if transfer and len({x.shape for x in trained.values()}) > 1:
         raise InputError("transfer needs sites of one width.")
     results = []
-    with progress_bar(len(tasks) * len(trained), "probes", progress) as bar:
-        for task in tasks.values():
+    with progress_bar(len(fitted) * len(trained), "probes", progress) as bar:
+        for one in fitted.values():
             by_site = []
             for name, x in trained.items():
-                scores = task.run(x, list(trained.values()) if transfer else [])
-                scores["shuffled"] = task.run(x, shuffle=True)["score"]
-                scores["untrained"] = task.run(random[name])["score"]
+                scores = one.run(x, list(trained.values()) if transfer else [])
+                scores["shuffled"] = one.run(x, shuffle=True)["score"]
+                scores["untrained"] = one.run(random[name])["score"]
                 by_site.append(xr.Dataset(scores))
                 bar.update()
             result = xr.concat(by_site, "site").assign_coords(site=list(trained))
             results.append(
-                result.assign({name: task.run(x)["score"] for name, x in baselines.items()})
+                result.assign({name: one.run(x)["score"] for name, x in baselines.items()})
             )
     result = (
-        xr.concat(results, "target", data_vars="all").assign_coords(target=list(tasks))
+        xr.concat(results, "target", data_vars="all").assign_coords(target=list(fitted))
         if several
         else results[0]
     )
     return result.assign_coords(tested_at=list(trained)) if transfer else result
+
+
+def _probe_one(model: HookedTabularTransformer, own: tuple, **options: Any) -> xr.Dataset:
+    inputs, target, groups = own
+    return probe(model, inputs, target, groups=groups, progress=False, **options)
+
+
+def _n_rows(inputs: Inputs, rows: str) -> int:
+    return inputs.n_test if rows == "test" else inputs.n_context
 
 
 def directions(
@@ -110,6 +164,7 @@ def directions(
 
     Project the first out, and steer with the second, on other rows than they were fitted on.
     """
+    vectors = vectors if isinstance(vectors, Tensor) else torch.tensor(vectors)
     x = vectors.detach().double().cpu().numpy()
     y = _per_row(target, x, "target").astype(float)
     scaler = StandardScaler().fit(x)
@@ -129,16 +184,20 @@ def untrained(model: HookedTabularTransformer, seed: int = 0) -> HookedTabularTr
         "The untrained control",
         "It is a second copy of the model.",
     )
-    with torch.device("meta"):
-        copy = HookedTabularTransformer(model.cfg)
-    for name, weight in model.named_parameters():
-        noise = torch.randn(weight.shape, generator=generator).to(weight)
-        state[name] = weight.mean() + weight.std(correction=0) * noise
-    copy.load_state_dict(state, assign=True)
+    # A copy of the module tree as it is now, whose parts may have been replaced, without its hooks.
+    new: dict[int, Any] = {id(buffer): buffer for buffer in model.buffers()}
+    for point in model.points.values():
+        new |= {id(point.handles): [], id(point.ctx): {}}
+    for weight in model.parameters():
+        noise = torch.randn(weight.shape, generator=generator, dtype=torch.float32, device="cpu")
+        drawn = weight.mean() + weight.std(correction=0) * noise.to(weight)
+        new[id(weight)] = torch.nn.Parameter(drawn)
+    copy = deepcopy(model, new)
+    copy.checkpoint = None
     return copy
 
 
-class _Task:
+class _Target:
     """One target, with its folds."""
 
     def __init__(
@@ -186,11 +245,11 @@ class _Task:
         return r2_score(truth, prediction)
 
 
-def _per_row(values: Any, rows: np.ndarray, name: str) -> np.ndarray:
+def _per_row(values: Any, rows: np.ndarray, name: str, what: str = "rows") -> np.ndarray:
     array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
     if array.shape != (len(rows),) or pd.isna(array).any():
         raise InputError(
-            f"{name} needs a value for each of the {len(rows)} test rows, none missing; "
+            f"{name} needs a value for each of the {len(rows)} {what}, none missing; "
             f"got {array.shape}."
         )
     return array
@@ -199,28 +258,34 @@ def _per_row(values: Any, rows: np.ndarray, name: str) -> np.ndarray:
 def _features(
     model: HookedTabularTransformer,
     encoded: Mapping[Any, Inputs],
-    sites: str | Iterable[str] | None,
+    sites: names.NamesFilter | None,
+    rows: Literal["test", "context"],
     tokens: Tokens,
     progress: bool,
+    client: Client | None,
 ) -> dict[str, Features]:
-    collected = activations.collect(model, encoded, sites, "test", tokens, progress=progress)
+    collected = activations.collect(model, encoded, sites, rows, tokens, None, progress, client)
     counts = collected.index.groupby("table", sort=False).size()
-    n_test = [inputs.n_test for inputs in encoded.values()]
-    if (counts / n_test).nunique() > 1:
+    n_rows = [_n_rows(inputs, rows) for inputs in encoded.values()]
+    if (counts / n_rows).nunique() > 1:
         raise InputError('The tables have different numbers of tokens. Use tokens="label".')
-    return {name: x.reshape(sum(n_test), -1) for name, x in collected.values.items()}
+    return {name: x.reshape(sum(n_rows), -1) for name, x in collected.values.items()}
 
 
-def _baselines(model: HookedTabularTransformer, tables: list[Inputs]) -> dict[str, Features]:
+def _baselines(
+    model: HookedTabularTransformer, tables: list[Inputs], rows: str
+) -> dict[str, Features]:
     width, cells, answers = max(inputs.x.shape[2] for inputs in tables), [], []
     for inputs in tables:
-        if inputs.y_test is None:
+        labels = inputs.y_test if rows == "test" else inputs.y_context
+        part = slice(inputs.n_context, None) if rows == "test" else slice(inputs.n_context)
+        if labels is None:
             raise InputError(
                 "The answer control needs the test rows' labels: give each table a y_test."
             )
-        x = inputs.x[0, inputs.n_context :].nan_to_num(0, 0, 0).double().cpu().numpy()
+        x = inputs.x[0, part].nan_to_num(0, 0, 0).double().cpu().numpy()
         cells.append(np.pad(x, ((0, 0), (0, width - x.shape[1]))))
-        answers.append(inputs.y_test[0].cpu().numpy())
+        answers.append(labels[0].cpu().numpy())
     x, answer = np.concatenate(cells), np.concatenate(answers)[:, None]
     if model.cfg.task == "classification":
         answer = answer == np.unique(answer)

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from math import prod
 from pathlib import Path
 
 import psutil
 import torch
 
-from hooked_tabular.core.hooks import HookPoint
-from hooked_tabular.core.layout import Layout
 from hooked_tabular.errors import TooLargeError
 
 ALWAYS_FITS = 2**26
@@ -39,10 +36,6 @@ def _left_in_groups() -> Iterator[int]:
             with suppress(OSError, ValueError, KeyError):  # not mounted here, or no limit ("max")
                 statistics = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
                 yield int((group / limit).read_text()) - int(statistics[used])
-
-
-def whole_bytes(point: HookPoint, layout: Layout, dtype: torch.dtype) -> int:
-    return prod(point.shape(layout)) * dtype.itemsize
 
 
 def fits(n_bytes: int, device: torch.device) -> bool:

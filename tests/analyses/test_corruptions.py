@@ -56,7 +56,7 @@ def test_labels(table):
     [
         (lambda t: corruptions.shuffle_column(t, "C1"), "Nearest: 'c1'"),
         (lambda t: corruptions.replace_column(t, "c1", [1, 2]), "one value or 25"),
-        (lambda t: corruptions.edit_cells(t, {(99, "c1"): 0}), "row id 99"),
+        (lambda t: corruptions.edit_cells(t, {(99, "c1"): 0}), "id 99 must name one row"),
         (lambda t: corruptions.flip_labels(make_table(n_classes=0)), "needs classes"),
     ],
 )

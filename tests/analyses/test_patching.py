@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hooked_tabular import Table, ablations, corruptions, metrics, patching
 from hooked_tabular.effects import causal_effects
 from hooked_tabular.errors import HookError, InputError
-from hooked_tabular.sweeps import runs
+from hooked_tabular.system import progress
 
 SWEEPS = [patching.activation_patch, patching.attribution_patch, patching.path_patch]
 SEEDS = st.integers(1, 1000)
@@ -167,7 +167,7 @@ def test_results_are_labelled_in_the_tables_terms(tiny, table, corrupt):
 
 
 def test_long_sweeps_show_progress(tiny, table, corrupt, capsys, monkeypatch):
-    monkeypatch.setattr(runs, "PROGRESS_DELAY", 0)
+    monkeypatch.setattr(progress, "PROGRESS_DELAY", 0)
     patching.activation_patch(tiny(), table, corrupt, "hook_write")
     patching.path_patch(tiny(), table, corrupt, "hook_write")
     assert capsys.readouterr().err.count("3/3") >= 2

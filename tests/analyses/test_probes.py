@@ -88,7 +88,7 @@ def test_a_target_that_is_constant_within_tables_is_split_by_table(tiny):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"rows": "context"}, "holds its label, which would leak"),
+        ({"rows": "context", "target": TABLE.y_context}, "would leak.*follows from the label"),
         ({"rows": None}, "would leak"),
         ({"target": SECRET[:10]}, "each of the 300 test rows"),
         ({"target": np.ones(300)}, "needs 5 rows or groups"),

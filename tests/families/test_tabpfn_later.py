@@ -32,7 +32,8 @@ def test_thinking_rows_come_first_and_are_named(tiny, table):
     by_row = patching.activation_patch(
         model, table, corruptions.shuffle_labels(table), "blocks.1.sample_attn.hook_v", "row"
     )
-    assert list(by_row["row"].values[3:6]) == ["<thinking 3>", 0, 1]
+    assert list(by_row["row"].values[3:6]) == [-26, 0, 1]
+    assert list(by_row["role"].values[3:6]) == ["thinking", "context", "context"]
 
 
 def test_a_constant_column_loses_its_token_and_is_not_patched_across(tiny):

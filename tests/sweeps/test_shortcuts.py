@@ -9,9 +9,8 @@ from torch.overrides import TorchFunctionMode
 
 from hooked_tabular import ablations, corruptions, patching
 from hooked_tabular.components import kernels
-from hooked_tabular.effects import causal, causal_effects
-from hooked_tabular.patching import shared_context
-from hooked_tabular.sweeps.runs import recording
+from hooked_tabular.effects import ablating, causal_effects
+from hooked_tabular.sweeps import batches, shared_context
 from hooked_tabular.system import memory
 
 WATCHING = [("unembed.hook_out", lambda x, hook: None)]
@@ -46,7 +45,7 @@ def test_variants_that_are_finished_early(model, pair, monkeypatch):
     arguments = model, *pair, "sample_attn.hook_q", ("layer", "row")
     together = patching.activation_patch(*arguments, rows="test")
     monkeypatch.setattr(shared_context, "MOST_CARRIED", 1)
-    monkeypatch.setattr(shared_context, "MOST_PATCHED", 1)
+    monkeypatch.setattr(batches, "MOST_EDITED", 1)
     monkeypatch.setattr(kernels, "CPU_TILE", 1000)
     assert_same(patching.activation_patch(*arguments, rows="test"), together, 1e-5)
 
@@ -79,7 +78,7 @@ def test_attribution_one_block_at_a_time(model, pair, monkeypatch):
 def test_donors_in_groups_and_tiles_written_in_place(model, table, unit, monkeypatch):
     ablation = ablations.Resample([make_table(seed=seed) for seed in (1, 2, 3)])
     together = causal_effects(model, table, ablation, unit, reduce=None)
-    monkeypatch.setattr(causal, "DONOR_BYTES", 1)
+    monkeypatch.setattr(ablating, "DONOR_BYTES", 1)
     monkeypatch.setattr(kernels, "CPU_TILE", 700)
     apart = causal_effects(model, table, ablation, unit, reduce=None)
     for kind in ("te", "de"):
@@ -145,12 +144,13 @@ def test_a_run_never_overwrites_the_stream_that_it_is_given(model, table, monkey
 
 @pytest.mark.parametrize("point", ["hook_resid_pre", "hook_write", "hook_resid_post"])
 def test_tiles_never_overwrite_what_a_sweep_has_recorded(model, table, point, monkeypatch):
-    points = [block.points[point] for stage in model.stages for block in model.blocks_of(stage)]
-    with recording(points) as expected:
-        model(table)
+    inputs, run = model.start(table)
+    points = [name for name in run.points if name.endswith(point)]
+    first, expected = run.recording(points)
+    model.complete(inputs, first)
     monkeypatch.setattr(kernels, "CPU_TILE", 300)
-    with recording(points) as values:
-        model(table)
+    second, values = run.recording(points)
+    model.complete(inputs, second)
     for one in points:
         assert_same(values[one], expected[one], 1e-5)
 

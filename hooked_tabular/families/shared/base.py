@@ -12,6 +12,7 @@ from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.core.config import ModelConfig, Task
 from hooked_tabular.core.hooks import HookedModule
 from hooked_tabular.core.layout import WHOLE, Crop, Layout, Resid
+from hooked_tabular.core.run import Run
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.scaling import Recipe
 from hooked_tabular.families.shared.keymap import Key
@@ -39,7 +40,7 @@ class Embed(HookedModule, ABC):
         """The columns that each feature token is made from."""
 
     @abstractmethod
-    def forward(self, inputs: Inputs, layout: Layout) -> Resid:
+    def forward(self, inputs: Inputs, run: Run) -> Resid:
         """The stream that enters the first stage."""
 
     def layout(self, stage: str, cells: Layout) -> Layout:
@@ -50,7 +51,7 @@ class Embed(HookedModule, ABC):
         """The part of the previous stage's output that `bridge` reads for this stage."""
         return WHOLE
 
-    def bridge(self, x: Resid, inputs: Inputs, layout: Layout) -> Resid:
+    def bridge(self, x: Resid, inputs: Inputs, run: Run) -> Resid:
         """The stream that enters a later stage, from the output of the one before."""
         raise NotImplementedError
 

@@ -7,9 +7,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.layout import Layout, Resid
+from hooked_tabular.core.run import Run
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.families.shared.base import Embed
 
@@ -28,7 +30,7 @@ class GridEmbed(Embed):
         super().__init__()
         self.cfg, self.column_codes, self.n_thinking = cfg, column_codes, n_thinking
         if n_thinking:
-            self.thinking = nn.Parameter(torch.empty(n_thinking, cfg.d_model))
+            self.thinking = random_weight(n_thinking, cfg.d_model)
         self.hook_features = HookPoint("batch row feature_token d_model", d_model=cfg.d_model)
         if column_codes:
             self.hook_position = HookPoint("feature_token d_model", d_model=cfg.d_model)
@@ -52,15 +54,15 @@ class GridEmbed(Embed):
     def layout(self, stage: str, cells: Layout) -> Layout:
         return replace(cells, stage=stage, n_thinking=self.n_thinking)
 
-    def forward(self, inputs: Inputs, layout: Layout) -> Resid:
-        features = self.hook_features(self._thinking_first(self.embed_features(inputs)), layout)
+    def forward(self, inputs: Inputs, run: Run) -> Resid:
+        features = self.hook_features(self._thinking_first(self.embed_features(inputs)), run)
         if self.column_codes:
             generator = torch.Generator(self.code_device).manual_seed(self.cfg.seed)
             codes = self.position(self.draw_codes(features.shape[2], generator).to(features))
-            in_table = torch.arange(layout.n_rows, device=codes.device) >= self.n_thinking
-            features = features.addcmul(in_table[:, None, None], self.hook_position(codes, layout))
+            in_table = torch.arange(run.layout.n_rows, device=codes.device) >= self.n_thinking
+            features = features.addcmul(in_table[:, None, None], self.hook_position(codes, run))
         label = self._thinking_first(self.embed_labels(inputs)[:, :, None])[:, :, 0]
-        return torch.cat([features, self.hook_label(label, layout)[:, :, None]], dim=2)
+        return torch.cat([features, self.hook_label(label, run)[:, :, None]], dim=2)
 
     def _thinking_first(self, x: Resid) -> Resid:
         if not self.n_thinking:

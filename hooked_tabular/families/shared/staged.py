@@ -21,9 +21,11 @@ from hooked_tabular.components.block import Block, ColumnBlock
 from hooked_tabular.components.head_maps import HeadMap
 from hooked_tabular.components.mlp import MLP
 from hooked_tabular.components.sublayer import Style
+from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.layout import WHOLE, Crop, Layout, Resid
+from hooked_tabular.core.run import Run
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.families.shared import cells
@@ -84,12 +86,13 @@ class StagedEmbed(Embed):
     def __init__(self, cfg: StagedConfig, offsets: Sequence[int], labels_cells: bool) -> None:
         super().__init__()
         self.cfg, self.offsets, self.labels_cells = cfg, offsets, labels_cells
-        self.cls = nn.Parameter(torch.empty(cfg.n_cls, cfg.d_cell))
+        self.cls = random_weight(cfg.n_cls, cfg.d_cell)
         self.hook_features = HookPoint("batch row feature_token d_model", d_model=cfg.d_cell)
         if labels_cells:
             self.hook_label = HookPoint("batch context_row d_model", d_model=cfg.d_cell)
-        self.hook_row_label = HookPoint("batch context_row d_model", d_model=cfg.d_model)
-        self.hook_row_label.stage = "blocks"
+        self.hook_row_label = HookPoint(
+            "batch context_row d_model", stage="blocks", d_model=cfg.d_model
+        )
 
     @abstractmethod
     def embed_features(self, inputs: Inputs) -> Resid: ...
@@ -115,26 +118,27 @@ class StagedEmbed(Embed):
     def needs(self, layout: Layout) -> Crop:
         return Crop(tokens=slice(0, self.cfg.n_cls)) if layout.stage == "blocks" else WHOLE
 
-    def forward(self, inputs: Inputs, layout: Layout) -> Resid:
-        x = self.hook_features(self.embed_features(inputs), layout)
+    def forward(self, inputs: Inputs, run: Run) -> Resid:
+        x = self.hook_features(self.embed_features(inputs), run)
         if self.labels_cells:
-            x = self._add_labels(x, self.label, self.hook_label, inputs, layout)
+            x = self._add_labels(x, self.label, self.hook_label, inputs, run)
         return x
 
-    def bridge(self, x: Resid, inputs: Inputs, layout: Layout) -> Resid:
+    def bridge(self, x: Resid, inputs: Inputs, run: Run) -> Resid:
+        layout = run.layout
         if layout.stage == "blocks":
             rows = self.row_norm(self.needs(layout)(x)).flatten(2)[:, :, None]
-            return self._add_labels(rows, self.row_label, self.hook_row_label, inputs, layout)
+            return self._add_labels(rows, self.row_label, self.hook_row_label, inputs, run)
         x = self.between(x, inputs, layout.stage)
         if layout.stage == "row_blocks":
             x = torch.cat([self.cls.expand(*x.shape[:2], -1, -1), x], dim=2)
         return x
 
     def _add_labels(
-        self, x: Resid, embed: nn.Module, hook: HookPoint, inputs: Inputs, layout: Layout
+        self, x: Resid, embed: nn.Module, hook: HookPoint, inputs: Inputs, run: Run
     ) -> Resid:
-        labels = hook(embed(cells.context_labels(inputs, self.cfg).to(x)), layout)
-        return x + F.pad(labels, (0, 0, 0, layout.n_test))[:, :, None]
+        labels = hook(embed(cells.context_labels(inputs, self.cfg).to(x)), run)
+        return x + F.pad(labels, (0, 0, 0, run.layout.n_test))[:, :, None]
 
 
 class StagedFamily(Family[Config]):
@@ -160,7 +164,7 @@ class StagedFamily(Family[Config]):
         }
 
     def block(self, cfg: Config) -> Block:
-        style = self.style(cfg, cfg.d_model)
+        style = replace(self.style(cfg, cfg.d_model), d_head=cfg.d_head)
         maps = self.head_maps(cfg, "blocks", cfg.n_heads, cfg.d_head)
         attention = SampleAttention(style, cfg.n_heads, maps, self.test_reads(cfg))
         return Block(cfg.d_model, sample_attn=attention, mlp=self._mlp(cfg, style))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
 
-from hooked_tabular.core.hooks import HookedModule, HookHandle, HookPoint
+from hooked_tabular.components.block import Block
+from hooked_tabular.components.unembed import Unembed
+from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.layout import Layout
-from hooked_tabular.errors import StaleCacheError
+from hooked_tabular.core.run import Run
+from hooked_tabular.errors import HookNameError, InputError, StaleCacheError
+from hooked_tabular.model.cache import decomposition
 from hooked_tabular.model.cache.replay import exit_of, replay
 from hooked_tabular.model.cache.stored import ActivationCache
 from hooked_tabular.model.cache.view import View
@@ -18,43 +22,55 @@ from hooked_tabular.model.network import Network
 from hooked_tabular.system import checksums, memory
 
 
-@dataclass
-class Unit:
-    """A block or the head, with the point that holds its input."""
+class _Replayable:
+    """A block or the head, with the name of its input, and what it was when the run was made."""
 
-    module: HookedModule
-    entry: HookPoint
+    def __init__(self, module: Block | Unembed, entry: HookPoint) -> None:
+        self.module, self.entry, self.at_the_run = module, entry, _state(module)
+
+    def check(self, name: str) -> None:
+        if _state(self.module) != self.at_the_run:
+            raise StaleCacheError(
+                f"{name!r} must be recomputed, but the weights have changed or moved since the "
+                "run, or a module was replaced. Run again, or pass names_filter to store it."
+            )
+
+
+def _state(module: Block | Unembed) -> tuple[bytes, list[type]]:
+    return checksums.quick(module), [type(part) for part in module.modules()]
 
 
 class ReplayingCache(ActivationCache):
     """Offers every name but stores little: block inputs, and whatever cannot be recomputed."""
 
     def __init__(
-        self, model: Network, layouts: Mapping[str, Layout], view: View, incl_bwd: bool
+        self, model: Network, run: Run, layouts: Mapping[str, Layout], view: View, incl_bwd: bool
     ) -> None:
-        points = model.points
-        super().__init__(model, points, layouts, view, incl_bwd)
-        units = [
-            Unit(b, b.hook_resid_pre) for stage in model.stages for b in model.blocks_of(stage)
-        ]
-        units.append(Unit(model.unembed, model.blocks[-1].hook_resid_post))
-        self._unit_of = {p.name: unit for unit in units for p in unit.module.points.values()}
-        self._checksums = {unit.module: checksums.quick(unit.module) for unit in units}
+        super().__init__(run.points, run.points, layouts, view, incl_bwd)
+        self._model, self._device = model, model.device
+        self._blocks = {stage: model.blocks_of(stage) for stage in model.stages}
+        parts = [_Replayable(b, b.hook_resid_pre) for bs in self._blocks.values() for b in bs]
+        self._head = _Replayable(model.unembed, model.blocks[-1].hook_resid_post)
+        self._parts = {part.module.path: part for part in (*parts, self._head)}
         # The head's entry is left to a replay, so that the run can still prune its last block.
-        self._always = {u.entry.name for u in units[:-1]} | (points.keys() - self._unit_of.keys())
+        self._always = {part.entry.name for part in parts}
+        self._always |= {name for name in run.points if name.startswith("embed.")}
         if incl_bwd:
-            self._always |= {exit_of(unit.module).name for unit in units}
-        self._hooked = {name for name, p in points.items() if p.fwd_hooks or p.bwd_hooks}
+            self._always |= {exit_of(part.module) for part in self._parts.values()}
+        self._hooked = {*run.fwd_hooks, *run.bwd_hooks}
+        self._autocast = None
+        if torch.amp.is_autocast_available(kind := self._device.type):
+            self._autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         self._passed_on: dict[str, Tensor] = {}
 
     def storage_bytes(self, dtype: torch.dtype) -> int:
         certain = self._always | self._hooked if self._incl_bwd else self._always
         points = (self._points[name] for name in certain)
-        total = sum(memory.whole_bytes(p, self._layouts[p.stage], dtype) for p in points)
+        total = sum(p.nbytes(self._layouts[p.stage], dtype) for p in points)
         return total * (1 + self._incl_bwd)
 
-    def recorders(self) -> Iterator[HookHandle]:
-        return (self._points[name].observe(self._record) for name in self._always | self._hooked)
+    def filled_by(self, run: Run) -> Run:
+        return run.with_recorder(self._always | self._hooked, self._record)
 
     def _start_backward(self) -> None:
         super()._start_backward()
@@ -85,6 +101,8 @@ class ReplayingCache(ActivationCache):
     def _fetch(self, points: Sequence[HookPoint]) -> dict[HookPoint, Tensor]:
         missing = [point for point in points if point.name not in self._values]
         whole = self._values | (self._replay(missing) if missing else {})
+        if unreached := [point.name for point in points if point.name not in whole]:
+            raise HookNameError(f"The run never reached {unreached[0]!r}: no module calls it.")
         return {p: self._view(whole[p.name], p, self._layouts[p.stage]) for p in points}
 
     def _edited(self) -> set[str]:
@@ -94,35 +112,65 @@ class ReplayingCache(ActivationCache):
         if point.name in self._values:
             whole = super()._gradient(point)
         else:
-            last = exit_of(self._unit_of[point.name].module)
+            last = self._points[exit_of(self._part_of(point).module)]
             whole = self._replay([point], super()._gradient(last))[point.name]
         return self._view(whole, point, self._layouts[point.stage])
+
+    def _decompose(
+        self, layer: int | None, apply_ln: bool, by_head: bool, stage: str
+    ) -> decomposition.Parts:
+        n_blocks = self._n_blocks(layer, stage)
+        blocks = self._blocks[stage]
+        if apply_ln and (stage != "blocks" or n_blocks < len(blocks)):
+            raise InputError(
+                "apply_ln uses the head's norm, so it applies to the last stream only."
+            )
+        n_parts = sum(
+            getattr(s, "n_heads", 1) if by_head else 1
+            for b in blocks[:n_blocks]
+            for s in b.sublayers.values()
+        )
+        n_elements = self._view.n_elements(blocks[0].hook_resid_pre, self._layouts[stage])
+        memory.require(
+            2 * n_parts * n_elements * self._model.dtype.itemsize,
+            torch.device(self._view.device or self._device),
+            "This decomposition",
+            'Make the cache with rows="test" and tokens="label".',
+        )
+        head = self._model.unembed if apply_ln else None
+        return decomposition.decompose(blocks, n_blocks, head, self._fetch, self._edited(), by_head)
+
+    def _part_of(self, point: HookPoint) -> _Replayable:
+        return self._parts.get(".".join(point.name.split(".")[:2]), self._head)
 
     def _replay(
         self, points: Sequence[HookPoint], output_gradient: Tensor | None = None
     ) -> dict[str, Tensor]:
         """The points must be in one block."""
         point = points[0]
-        unit, layout = self._unit_of[point.name], self._layouts[point.stage]
-        if checksums.quick(unit.module) != self._checksums[unit.module]:
-            raise StaleCacheError(
-                f"{point.name!r} must be recomputed, but the weights have changed or moved since "
-                "the run. Run again, or pass names_filter to store it."
-            )
-        if unit.entry.name not in self._values:
-            self._values[unit.entry.name] = self._keep(
-                self._replay([unit.entry])[unit.entry.name], unit.entry
-            )
-        x = self._values[unit.entry.name].to(self._model.device)
+        part, layout = self._part_of(point), self._layouts[point.stage]
+        part.check(point.name)
+        if (entry := part.entry.name) not in self._values:
+            self._values[entry] = self._keep(self._replay([part.entry])[entry], part.entry)
+        x = self._values[entry].to(self._device)
         memory.require(
-            memory.COPIES_IN_FLIGHT * max(memory.whole_bytes(p, layout, x.dtype) for p in points),
+            memory.COPIES_IN_FLIGHT * max(p.nbytes(layout, x.dtype) for p in points),
             x.device,
             f"Recomputing {point.name!r}",
             "It is computed whole before rows= and tokens= select from it, so use fewer rows "
             "(n_context, n_test) or columns.",
         )
-        values = {name: self._values[name] for name in self._edited()}
-        passed_on = {name: self._passed_on.get(name) for name in self._hooked if self._incl_bwd}
-        return replay(
-            unit.module, x, layout, [p.name for p in points], values, passed_on, output_gradient
-        )
+        edited = {name: self._values[name] for name in self._edited()}
+        with self._precision_of_the_run():
+            return replay(
+                part.module,
+                x,
+                layout,
+                [p.name for p in points],
+                edited,
+                self._passed_on,
+                output_gradient,
+            )
+
+    def _precision_of_the_run(self) -> AbstractContextManager[object]:
+        return torch.autocast(*self._autocast) if self._autocast else nullcontext()

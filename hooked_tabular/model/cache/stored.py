@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hooked_tabular.core import names
-from hooked_tabular.core.hooks import HookHandle, HookPoint
+from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.layout import Layout
-from hooked_tabular.errors import HookNameError, InputError, nearest, some
-from hooked_tabular.model.cache import decomposition
+from hooked_tabular.core.run import Run
+from hooked_tabular.errors import HookNameError, InputError, check_choice, nearest, some
+from hooked_tabular.model.cache import decomposition, saving
 from hooked_tabular.model.cache.view import View
-from hooked_tabular.model.network import Network
 from hooked_tabular.system import memory
+from hooked_tabular.system.devices import Device, choose_device
 
 GRADIENT = "_grad"
 
@@ -23,38 +26,72 @@ GRADIENT = "_grad"
 class ActivationCache(Mapping[str, Tensor]):
     """Index it by full name, or as in `cache["pattern", 5, "sample_attn"]`.
 
-    This class stores exactly the chosen points. After a run with `incl_bwd=True` and a
-    backward pass from its output, each name also has its gradient, under `name + "_grad"`.
+    This class stores exactly the chosen points, and no weights. After a run with `incl_bwd=True`
+    and a backward pass from its output, each name also has its gradient, under `name + "_grad"`.
     """
 
     def __init__(
         self,
-        model: Network,
+        points: Mapping[str, HookPoint],
         chosen: Iterable[str],
         layouts: Mapping[str, Layout],
         view: View,
         incl_bwd: bool,
     ) -> None:
-        self._model = model
-        self._points = {name: model.points[name] for name in chosen}
+        self._all_points, self._points = points, {name: points[name] for name in chosen}
         self._layouts, self._view, self._incl_bwd = layouts, view, incl_bwd
         self._values: dict[str, Tensor] = {}
         self._gradients: dict[str, Tensor] = {}
         self._has_gradients = False
-        if view.remove_batch_dim and self.layout.n_batch != 1:
-            raise InputError(f"remove_batch_dim needs a batch of 1, not {self.layout.n_batch}.")
+        if view.remove_batch_dim and (n_batch := layouts["blocks"].n_batch) != 1:
+            raise InputError(f"remove_batch_dim needs a batch of 1, not {n_batch}.")
         view.check(layouts.values())
 
     @property
     def layout(self) -> Layout:
-        """The layout of `blocks`. It describes the whole run, whatever `rows` and `tokens` keep."""
-        return self._layouts["blocks"]
+        """What the rows and tokens held of `blocks` stand for. Its `whole` describes the run."""
+        return self.layout_of("blocks")
 
     def layout_of(self, name: names.Name) -> Layout:
-        """The layout of a stage, or of the stage that a hook belongs to."""
-        if isinstance(name, str) and name in self._layouts:
-            return self._layouts[name]
-        return self._layouts[self._find(name)[0].stage]
+        """The same for any stage, or for the stage that a hook belongs to."""
+        is_stage = isinstance(name, str) and name in self._layouts
+        return self._view.where.kept(
+            self._layouts[str(name) if is_stage else self._find(name)[0].stage]
+        )
+
+    def save(self, path: str | Path, names_filter: names.NamesFilter | None = None) -> None:
+        """Write every entry, or the named ones, with any gradients and the layouts, to one file.
+
+        It holds no weights, so an entry that would be replayed is computed now.
+        """
+        chosen = (
+            self._points if names_filter is None else names.select(names_filter, self._all_points)
+        )
+        points = [self._find(name)[0] for name in chosen]
+        n_elements = sum(self._view.n_elements(p, self._layouts[p.stage]) for p in points)
+        size = 4 * n_elements * (1 + self._has_gradients)
+        memory.require(2 * size, torch.device("cpu"), "Saving this cache", "Pass names_filter.")
+        entries: dict[str, Tensor] = {}
+        for _, block in groupby(points, lambda point: point.name.split(".")[:2]):
+            entries |= {point.name: x.cpu() for point, x in self._fetch(list(block)).items()}
+        if self._has_gradients:
+            entries |= {point.name + GRADIENT: self._gradient(point).cpu() for point in points}
+        saving.write(Path(path), saving.Saved(self._all_points, self._layouts, self._view, entries))
+
+    @staticmethod
+    def load(path: str | Path, device: Device = "cpu") -> ActivationCache:
+        """Open what `save` wrote. No model is needed."""
+        points, layouts, view, entries = saving.read(Path(path), choose_device(device))
+        values = {name: x for name, x in entries.items() if name in points}
+        cache = ActivationCache(points, values, layouts, view, len(values) < len(entries))
+        cache._values, cache._has_gradients = values, cache._incl_bwd
+        cache._gradients = {n: entries[n + GRADIENT] for n in values if n + GRADIENT in entries}
+        return cache
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the hooks that are attached to the model's points."""
+        bare = {n: saving.point_from(n, saving.describe(p)) for n, p in self._all_points.items()}
+        return vars(self) | {"_all_points": bare, "_points": {n: bare[n] for n in self._points}}
 
     @property
     def nbytes(self) -> int:
@@ -86,12 +123,12 @@ class ActivationCache(Mapping[str, Tensor]):
         return len(self._points) * (1 + self._has_gradients)
 
     def __repr__(self) -> str:
-        view = self._view
-        cuts = {"rows": view.rows, "tokens": view.tokens}
+        cuts = {"rows": self._view.where.rows, "tokens": self._view.where.tokens}
         kept = "".join(f", {axis}={cut!r}" for axis, cut in cuts.items() if cut is not None)
         return (
             f"ActivationCache of {len(self)} names, {self.nbytes / 1e6:,.1f} MB held{kept}\n"
-            f"  such as {some(list(self)[:: max(1, len(self) // 2)][:3])}\n{self.layout}"
+            f"  such as {some(list(self)[:: max(1, len(self) // 2)][:3])}\n"
+            f"{'Selected from: ' if kept else ''}{self._layouts['blocks']}"
         )
 
     def accumulated_resid(
@@ -106,13 +143,11 @@ class ActivationCache(Mapping[str, Tensor]):
         It runs from the stage's input to the input of block `layer`, or to the stage's output.
         `incl_mid` adds the stream between sublayers.
         """
-        blocks, n_blocks = self._model.blocks_of(stage), self._n_blocks(layer, stage)
+        blocks, n_blocks = self._streams(stage), self._n_blocks(layer, stage)
         streams: dict[HookPoint, Tensor] = {}
-        for block in blocks[:n_blocks]:
-            between = [s.hook_resid for s in decomposition.stream_sublayers(block)[:-1] if incl_mid]
-            streams |= self._fetch([block.hook_resid_pre, *between])
-        ends = [block.hook_resid_pre for block in blocks] + [blocks[-1].hook_resid_post]
-        streams |= self._fetch([ends[n_blocks]])
+        for start, _, *inside in blocks[:n_blocks]:
+            streams |= self._fetch([start, *inside[:-1]] if incl_mid else [start])
+        streams |= self._fetch([blocks[n_blocks][0] if n_blocks < len(blocks) else blocks[-1][1]])
         return _stack({point.name: x for point, x in streams.items()}, return_labels)
 
     def decompose_resid(
@@ -146,53 +181,42 @@ class ActivationCache(Mapping[str, Tensor]):
             heads["remainder"] = torch.stack([x for n, x in parts.items() if n not in heads]).sum(0)
         return _stack(heads, return_labels)
 
+    def _streams(self, stage: str) -> list[list[HookPoint]]:
+        """For each block: its input, its output, and then the stream after each sublayer."""
+        check_choice("stage", stage, self._layouts)
+        streams = (
+            point
+            for name, point in self._all_points.items()
+            if name.startswith(f"{stage}.") and point.kind == "stream" and "row" in point.axes
+        )
+        return [list(block) for _, block in groupby(streams, HookPoint.layer)]
+
     def _n_blocks(self, layer: int | None, stage: str) -> int:
-        n_blocks = len(self._model.blocks_of(stage))
-        return n_blocks if layer in (None, n_blocks) else self._model.check_layer(layer, stage)
+        n_blocks = len(self._streams(stage))
+        return n_blocks if layer in (None, n_blocks) else names.check_layer(layer, n_blocks, stage)
 
     def _decompose(
         self, layer: int | None, apply_ln: bool, by_head: bool, stage: str
     ) -> decomposition.Parts:
-        blocks, n_blocks = self._model.blocks_of(stage), self._n_blocks(layer, stage)
-        if apply_ln and (stage != "blocks" or n_blocks < len(blocks)):
-            raise InputError(
-                "apply_ln uses the head's norm, so it applies to the last stream only."
-            )
-        stream = blocks[0].hook_resid_pre
-        n_parts = sum(
-            getattr(s, "n_heads", 1) if by_head else 1
-            for b in blocks[:n_blocks]
-            for s in b.sublayers.values()
+        raise InputError(
+            "A decomposition needs the whole cache and its model: run without names_filter."
         )
-        memory.require(
-            2
-            * n_parts
-            * self._view.n_elements(stream, self._layouts[stage])
-            * self._model.dtype.itemsize,
-            torch.device(self._view.device or self._model.device),
-            "This decomposition",
-            'Make the cache with rows="test" and tokens="label".',
-        )
-        head = self._model.unembed if apply_ln else None
-        return decomposition.decompose(blocks, n_blocks, head, self._fetch, self._edited(), by_head)
 
     def _fetch(self, points: Sequence[HookPoint]) -> dict[HookPoint, Tensor]:
         """The values at some points of one block."""
         return {point: self[point.name] for point in points}
 
-    def _edited(self) -> set[str]:
-        """The points that a user's hook may have changed."""
-        raise InputError("A decomposition needs the whole cache: run without names_filter.")
-
     def storage_bytes(self, dtype: torch.dtype) -> int:
         """The memory that recording a run in `dtype` will take."""
         view = self._view
         count = sum(view.n_elements(p, self._layouts[p.stage]) for p in self._points.values())
+        if not count:
+            raise InputError(f"rows= and tokens= select nothing of {some(self._points)}.")
         return count * (view.dtype or dtype).itemsize * (1 + self._incl_bwd)
 
-    def recorders(self) -> Iterator[HookHandle]:
-        """Attach what fills this cache during the next run."""
-        return (point.observe(self._record) for point in self._points.values())
+    def filled_by(self, run: Run) -> Run:
+        """The same run, with the recorders that fill this cache."""
+        return run.with_recorder(self._points, self._record)
 
     def await_backward(self, output: Tensor) -> None:
         """Start afresh on each backward pass from the run's output."""
@@ -208,7 +232,7 @@ class ActivationCache(Mapping[str, Tensor]):
         if gradient:
             bare = str(first).removesuffix(GRADIENT)
             key = bare if isinstance(key, str) else (bare, *key[1:])
-        name = names.resolve(key, self._model.points)
+        name = names.resolve(key, self._all_points)
         if name not in self._points:
             raise HookNameError(
                 f"{name!r} was left out by names_filter. Nearest: {nearest(name, self._points)}."
@@ -226,6 +250,8 @@ class ActivationCache(Mapping[str, Tensor]):
         return self._view(x.detach(), point, self._layouts[point.stage])
 
     def _value(self, point: HookPoint) -> Tensor:
+        if point.name not in self._values:
+            raise HookNameError(f"The run never reached {point.name!r}: no module calls it.")
         return self._values[point.name]
 
     def _gradient(self, point: HookPoint) -> Tensor:

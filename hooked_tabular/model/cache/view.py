@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from hooked_tabular.core.hooks import HookPoint
-from hooked_tabular.core.layout import Layout, Rows, Tokens
+from hooked_tabular.core.layout import Layout
+from hooked_tabular.core.selection import Where, find_axis
 from hooked_tabular.errors import InputError
 
 
@@ -18,8 +19,7 @@ from hooked_tabular.errors import InputError
 class View:
     """The part of each activation that a cache returns, and where."""
 
-    rows: Rows = None
-    tokens: Tokens = None
+    where: Where
     device: torch.device | str | None = None
     dtype: torch.dtype | None = None
     remove_batch_dim: bool = False
@@ -29,8 +29,7 @@ class View:
         errors = []
         for layout in layouts:
             try:
-                layout.row_indices(self.rows)
-                layout.token_indices(self.tokens)
+                self.where.kept(layout)
                 return
             except InputError as error:
                 errors.append(error)
@@ -38,12 +37,12 @@ class View:
 
     def indices(self, point: HookPoint, layout: Layout) -> dict[int, Tensor]:
         """The positions kept on each selected axis. Key axes are always whole."""
-        picked = {}
-        if self.rows is not None and "row" in point.axes:
-            picked[point.axes.index("row")] = layout.row_indices(self.rows)
-        if self.tokens is not None and "token" in point.axes:
-            picked[point.axes.index("token")] = layout.token_indices(self.tokens)
-        return picked
+        axes = {dimension: find_axis(point, dimension) for dimension in self.where.dimensions}
+        return {
+            axis: self.where.held(point, layout, dimension)
+            for dimension, axis in axes.items()
+            if axis is not None and point.axes[axis] != "key_row"
+        }
 
     def n_elements(self, point: HookPoint, layout: Layout) -> int:
         picked = self.indices(point, layout)

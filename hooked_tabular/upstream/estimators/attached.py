@@ -1,7 +1,9 @@
 """The model that stands in for an estimator's network."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -11,6 +13,11 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.model.cache import ActivationCache
+
+Runner = Callable[[Inputs], Output]
+
+_runners: ContextVar[Mapping[int, Runner]] = ContextVar("runners", default=MappingProxyType({}))
+"""By a model's id, what runs its members in this thread, in place of the plain pass."""
 
 
 class AttachedModel(HookedTabularTransformer):
@@ -22,11 +29,14 @@ class AttachedModel(HookedTabularTransformer):
 
     predict_attached: Callable[[Any], object] | None = None
     """The estimator's `predict`, while it is attached."""
-    _run: Callable[[Inputs], Output] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as a worker's, is attached to no estimator."""
+        return super().__getstate__() | {"predict_attached": None}
 
     @contextmanager
     def caching(self, **options: Any) -> Iterator[list[ActivationCache]]:
-        """A list that gets one cache per member, for each prediction made in this scope.
+        """A scope whose list gets a cache per member, for each prediction of this thread.
 
         The options are those of `run_with_cache`.
         """
@@ -61,16 +71,16 @@ class AttachedModel(HookedTabularTransformer):
         """Called by the estimator, from inside whatever precision and autograd mode it uses."""
         with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
             own = inputs.to(self.device, copy=True)  # not inference tensors
-            return (self._run or self)(own).detach()
+            return _runners.get().get(id(self), self)(own).detach()
 
     @contextmanager
-    def _running(self, run: Callable[[Inputs], Output]) -> Iterator[None]:
+    def _running(self, run: Runner) -> Iterator[None]:
         if self.predict_attached is None:
             raise InputError("The estimator is no longer attached. Call this inside attach().")
-        if self._run is not None:
+        if id(self) in _runners.get():
             raise InputError("caching() and members() cannot be used inside caching().")
-        self._run = run
+        token = _runners.set({**_runners.get(), id(self): run})
         try:
             yield
         finally:
-            self._run = None
+            _runners.reset(token)

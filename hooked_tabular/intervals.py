@@ -1,0 +1,37 @@
+"""How far a mean over tables can be trusted."""
+
+import xarray as xr
+from scipy.stats import t as student
+
+from hooked_tabular.errors import InputError
+from hooked_tabular.sweeps.stacking import Labelled
+
+STATISTICS = ("mean", "low", "high", "n")
+
+
+def interval(result: Labelled, dimension: str = "table", level: float = 0.95) -> Labelled:
+    """The mean over tables, with Student's interval for it.
+
+    Each table counts once, whatever its size, and is taken as an independent draw. So average
+    over donors or rows first: they are not further tables.
+
+    Returns:
+        The same result with `statistic` in place of that dimension: "mean", "low", "high", and
+        "n", the number of tables that have a value there. With fewer than two, the ends are NaN.
+    """
+    if dimension not in getattr(result, "dims", ()):
+        raise InputError(f"An interval needs a {dimension!r} dimension. Pass a list of tables.")
+    if not 0 < level < 1:
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    if isinstance(result, xr.Dataset):
+        varying = [name for name, values in result.items() if dimension in values.dims]
+        summaries = {name: interval(result[name], dimension, level) for name in varying}
+        return xr.Dataset(summaries, attrs=result.attrs)
+    n, mean = result.count(dimension), result.mean(dimension)
+    freedom = (n - 1).where(n > 1)
+    variance = ((result - mean) ** 2).sum(dimension) / freedom
+    reach = student.ppf((1 + level) / 2, freedom) * (variance / n) ** 0.5
+    statistic = xr.DataArray(list(STATISTICS), dims="statistic", name="statistic")
+    parts = [mean, mean - reach, mean + reach, n]
+    stacked = xr.concat(parts, statistic, coords="minimal", compat="override")
+    return stacked.rename(result.name).assign_attrs(result.attrs)
