@@ -76,8 +76,8 @@ def probe(
     """
     if not isinstance(rows, str) or rows not in ("test", "context"):
         raise InputError(
-            f'Probes take rows="test" or "context", not {rows!r}: context rows hold their labels, "
-            "so a mixture would leak.'
+            f'Probes take rows="test" or "context", not {rows!r}: context rows hold their labels, '
+            "so a mixture would leak."
         )
     encoded = encode_all(model, tables)
     owners = np.repeat(np.arange(len(encoded)), [_n_rows(one, rows) for one in encoded.values()])
