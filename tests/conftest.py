@@ -77,3 +77,9 @@ def command(monkeypatch):
 def no_drawing(monkeypatch):
     """Figures are built but not rasterised, which is most of a tiny study's time."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)
+
+
+@pytest.fixture
+def all_pooled(monkeypatch):
+    """A model with random weights is at chance on every table, which would leave none to pool."""
+    monkeypatch.setattr("hooked_tabular.studies.chance.not_pooled", lambda *args: {})

@@ -63,7 +63,7 @@ def self_repair(
         else:
             result = study.compare(subjects, tables, out, settings, client=client)
             for name, one in result.studies.items():
-                print(f"{name}: {one.verdict.headline}")
+                print(f"{name}: {one.verdict.headline} {one.verdict.explanation}")
     _finish(result.report, result.left_out)
 
 
@@ -90,6 +90,7 @@ def layer_dynamics(
     [subject], tables = set_up(files, openml or [], reading, models, task, seed, device)
     with connect(cluster.workers, cluster.scheduler) as client:
         result = study.run(subject, tables, out, study.Settings(seed, lens_tables), client=client)
+    print(*result.answer, sep="\n")
     _finish(result.report, result.left_out)
 
 
@@ -112,7 +113,9 @@ def looking_glass(
     settings = study.Settings(seeds, seed, n_context, n_test)
     subject = Subject.of(model, task="regression", device=device)
     with connect(cluster.workers, cluster.scheduler) as client:
-        _finish(study.run(subject, out, settings, client=client).report, {})
+        result = study.run(subject, out, settings, client=client)
+    print(*result.answer, sep="\n")
+    _finish(result.report, {})
 
 
 def set_up(

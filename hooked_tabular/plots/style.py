@@ -48,12 +48,19 @@ def shortened(label: object) -> str:
     return text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
 
 
-def legend(figure: Figure, handles: Iterable[Artist], labels: list[str], place: str) -> None:
-    """Outside the axes, at "right upper" or at "upper center". Labels are never mathematics."""
-    n_columns = ceil(len(labels) / 13) if place == "right upper" else min(len(labels), 3)
+def legend(figure: Figure, handles: Iterable[Artist], labels: list[str], place: str) -> int:
+    """Outside the axes: at "right upper", or "upper" or "lower center". Returns its lines.
+
+    Labels are never mathematics.
+    """
+    labels = list(map(shortened, labels))
+    n_columns = ceil(len(labels) / 13)
+    if place != "right upper":
+        inches = 0.6 + 0.07 * max(map(len, labels), default=0)
+        n_columns = max(1, min(len(labels), int(figure.get_figwidth() / inches)))
     box = figure.legend(
         list(handles),
-        list(map(shortened, labels)),
+        labels,
         loc=f"outside {place}",  # type: ignore[call-overload]
         frameon=False,
         ncols=n_columns,
@@ -61,6 +68,7 @@ def legend(figure: Figure, handles: Iterable[Artist], labels: list[str], place: 
     )
     for text in box.get_texts():
         text.set_parse_math(False)
+    return ceil(len(labels) / max(n_columns, 1))
 
 
 def finish(ax: Axes, title: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from threading import Lock
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -57,6 +58,13 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
         raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
     with client:
         yield client
+
+
+def ask_each(client: Client, question: Callable[[], Any]) -> list[Any]:
+    """The answer of each present worker. With none, of the first to start."""
+    ask = partial(client.submit, question, pure=False)
+    asked = [ask(workers=[worker], allow_other_workers=True) for worker in client.nthreads()]
+    return client.gather(asked or [ask()])
 
 
 def run(jobs: Sequence[Job], client: Client) -> Iterator[tuple[Job, Any]]:

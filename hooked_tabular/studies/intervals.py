@@ -1,7 +1,15 @@
 """Means with intervals over repeats, such as seeds or tables."""
 
+from collections.abc import Mapping
+
+import numpy as np
 import pandas as pd
 from scipy.stats import t as student
+
+Bounds = Mapping[str, tuple[float, float]]
+
+MIN_REPEATS = 4
+"""With fewer, an interval says more about their number than about the model."""
 
 
 def over_repeats(lines: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -12,6 +20,21 @@ def over_repeats(lines: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         summary[["mean"]]
         .assign(low=summary["mean"] - reach, high=summary["mean"] + reach)
         .reset_index()
+    )
+
+
+def supported(lines: pd.DataFrame, by: list[str], bounds: Bounds) -> pd.DataFrame:
+    """`over_repeats`, within what each panel's values can be.
+
+    Too few repeats get no interval: `low` and `high` are then their lowest and highest value.
+    """
+    summary = over_repeats(lines, by)
+    seen = lines.groupby(by, sort=False)["value"].agg(["min", "max", "count"]).reset_index()
+    enough = seen["count"] >= MIN_REPEATS
+    least, most = np.array([bounds.get(panel, (-np.inf, np.inf)) for panel in summary["panel"]]).T
+    return summary.assign(
+        low=summary["low"].clip(lower=least).where(enough, seen["min"]),
+        high=summary["high"].clip(upper=most).where(enough, seen["max"]),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -20,9 +21,7 @@ from hooked_tabular.errors import (
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.studies.subjects import Subject
 from hooked_tabular.studies.tables import NamedTables, sample_tables
-
-SCORE_FLOOR = 1e-6
-"""The least that a clean score counts for, when effects are divided by it."""
+from hooked_tabular.system import checksums
 
 
 class Pool:
@@ -40,14 +39,21 @@ class Pool:
             raise InputError("The study needs at least one table.")
         self.left_out = {name: str(t) for name, t in tables.items() if isinstance(t, Exception)}
         own = {name: table for name, table in tables.items() if not isinstance(table, Exception)}
+        self.encoded: dict[str, dict[str, str]] = {subject.key: {} for subject in subjects}
+        """For each model, the hash of each table as that model sees it."""
         for subject in reversed(subjects):  # the last is still loaded, and the first is needed next
             for name, table in tuple(own.items()):
                 if reason := _unusable(subject.load(), table, here):
                     self.left_out[name] = f"{subject.name}: {reason}" if subjects[1:] else reason
                     del own[name]
+                else:
+                    self.encoded[subject.key][name] = encoded_hash(subject.load(), table)
         report_left_out(self.left_out, bool(own))
         samples = sample_tables(subjects[0].cfg.task, seed=seed) if len(own) == 1 else {}
-        self.tables = {f"scikit-learn/{name}": table for name, table in samples.items()} | own
+        samples = {f"scikit-learn/{name}": table for name, table in samples.items()}
+        for subject, (name, table) in product(reversed(subjects), samples.items()):
+            self.encoded[subject.key].setdefault(name, encoded_hash(subject.load(), table))
+        self.tables = samples | own
         self.hashes = {name: table_hash(table) for name, table in self.tables.items()}
         self.donors = {name: choose_donors(name, list(self.tables), n_donors, seed) for name in own}
 
@@ -58,7 +64,7 @@ class Pool:
 def report_left_out(reasons: Mapping[str, str], any_left: bool) -> None:
     lines = [f"{name}: {reason}" for name, reason in reasons.items()]
     if not any_left:
-        raise InputError("\n".join(["No table can be used."] * bool(lines[1:]) + lines))
+        raise InputError("\n".join(["No table can be used.", *lines] if lines[1:] else lines))
     for line in lines:
         warnings.warn(f"Left out {line}", LeftOutWarning, stacklevel=3)
 
@@ -95,12 +101,21 @@ def _unusable(model: HookedTabularTransformer, table: Table, here: bool) -> str 
 
 
 def table_hash(table: Table) -> str:
-    """SHA-256 of the rows that were drawn, with their column names and types."""
+    """SHA-256 of the rows that were drawn, with their column names."""
     digest = hashlib.sha256(repr((table.columns, table.categorical)).encode())
     for part in (table.X_context, table.y_context, table.X_test, table.y_test):
         if part is not None:
             digest.update(pd.util.hash_pandas_object(part).to_numpy().tobytes())
     return digest.hexdigest()
+
+
+def encoded_hash(model: HookedTabularTransformer, table: Table) -> str:
+    """Of all that a study takes from a table. Column types and category orders show only here."""
+    inputs = encode(model, table)
+    assert inputs.y_test is not None
+    described = [table_hash(table), list(map(int, inputs.categorical)), facts(model, table, inputs)]
+    tensors = {"x": inputs.x, "y_context": inputs.y_context, "y_test": inputs.y_test}
+    return checksums.of_content(described, tensors)
 
 
 def choose_donors(name: str, pool: Sequence[str], n_donors: int, seed: int) -> list[str]:

@@ -14,6 +14,7 @@ from hooked_tabular.core.config import ModelConfig, Task
 from hooked_tabular.errors import CheckpointError, InputError
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.model.loading.registry import MODELS
+from hooked_tabular.studies import provenance
 from hooked_tabular.system.devices import choose_device
 
 ModelOrName = HookedTabularTransformer | str | Path
@@ -30,7 +31,9 @@ class Subject:
     name: str
     cfg: ModelConfig
     record: dict[str, Any]
-    """What decides the model's results."""
+    """Its config and weights."""
+    modules: str
+    """The hash of its module tree."""
     checkpoint: dict[str, str] | None
     source: HookedTabularTransformer | str | None
     """The caller's own model, or a name or path. None on a worker that is sent the weights."""
@@ -52,18 +55,24 @@ class Subject:
                     "The model has hooks attached, which a study's record could not describe."
                 )
             name = name or model.cfg.family
-            return cls(name, model.cfg, _record(model), _checkpoint(model), model, device)
+            return cls(name, model.cfg, *_identity(model), _checkpoint(model), model, device)
         release()
         loaded = HookedTabularTransformer.from_pretrained(model, task, device)
         source = str(model) if model in MODELS else str(Path(model).expanduser().resolve())
         name = name or Path(model).name
-        subject = cls(name, loaded.cfg, _record(loaded), _checkpoint(loaded), source, device)
+        subject = cls(name, loaded.cfg, *_identity(loaded), _checkpoint(loaded), source, device)
         _held[subject.key] = loaded
         return subject
 
     @property
     def key(self) -> str:
-        return repr(self.record)
+        return repr((self.record, self.modules, self.device))
+
+    def where(self) -> torch.device:
+        """The device that it runs on in this process."""
+        if isinstance(self.source, HookedTabularTransformer):
+            return self.source.device
+        return device_for(self.device)
 
     def structure(self) -> HookedTabularTransformer:
         """The model's modules, without weights."""
@@ -77,21 +86,23 @@ class Subject:
         return replace(self, source=None), {n: x.cpu() for n, x in self.source.state_dict().items()}
 
     def load(self, weights: Weights | None = None, gpu: int = 0) -> HookedTabularTransformer:
-        """`gpu` chooses among several, if no device was named."""
         if isinstance(self.source, HookedTabularTransformer):
             return self.source
         if self.key not in _held:
             release()
-            count = torch.cuda.device_count()
-            device = choose_device(self.device or (f"cuda:{gpu % count}" if count else None))
+            device = device_for(self.device, gpu)
             if self.source is None:
                 assert weights is not None
                 model = self.structure().eval()
                 model.load_state_dict({n: x.to(device) for n, x in weights.items()}, assign=True)
             else:
                 model = HookedTabularTransformer.from_pretrained(self.source, self.cfg.task, device)
-            if _record(model) != self.record:
-                raise CheckpointError(f"{self.source} is not the model that the study began with.")
+            if _identity(model) != (self.record, self.modules):
+                raise CheckpointError(
+                    f"{self.source} is not the model that the study began with."
+                    if self.source
+                    else "A worker cannot rebuild a model whose modules were changed after loading."
+                )
             _held[self.key] = model
         return _held[self.key]
 
@@ -100,13 +111,20 @@ def release() -> None:
     _held.clear()
 
 
-def _record(model: HookedTabularTransformer) -> dict[str, Any]:
-    return {
+def device_for(name: str | None, gpu: int = 0) -> torch.device:
+    """`gpu` chooses among several, if no device was named."""
+    count = torch.cuda.device_count()
+    return choose_device(name or (f"cuda:{gpu % count}" if count else None))
+
+
+def _identity(model: HookedTabularTransformer) -> tuple[dict[str, Any], str]:
+    record = {
         "family": model.cfg.family,
         "config": asdict(model.cfg),
         "dtype": str(model.dtype),
         "weights_sha256": model.weights_hash(),
     }
+    return record, provenance.modules(model)
 
 
 def _checkpoint(model: HookedTabularTransformer) -> dict[str, str] | None:

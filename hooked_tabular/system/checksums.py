@@ -54,7 +54,20 @@ def of_file(path: Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
+def of_source() -> str:
+    """SHA-256 of the package's Python files as they are now."""
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(root.rglob("[!.]*.py"), key=Path.as_posix):
+        digest.update(path.relative_to(root).as_posix().encode())
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
 def _bytes(tensor: Tensor) -> memoryview:
     # A tensor of one value or none counts as contiguous with any stride, which `view` refuses.
     flat = tensor.cpu().contiguous().as_strided([tensor.numel()], [1])
     return flat.view(torch.uint8).numpy().data
+
+
+SOURCE_AT_IMPORT = of_source()
+"""Files may be edited or upgraded later, while this process goes on running the old ones."""

@@ -56,8 +56,8 @@ class Format:
     checked_since: int = 1
     """The first version that has a checksum."""
 
-    def write_json(self, path: Path, fields: Mapping[str, Any]) -> None:
-        text = json.dumps(self._sealed(fields, {}))
+    def write_json(self, path: Path, fields: Mapping[str, Any], indent: int | None = None) -> None:
+        text = json.dumps(self._sealed(fields, {}), indent=indent)
         with replacing(path) as unfinished:
             unfinished.write_text(text)
 

@@ -146,7 +146,8 @@ def test_a_probe_is_drawn_with_every_control(tiny):
     figure = plots.probes(result)
     assert f"{BAD_MATHS}: R²" in texts(figure)
     for key, name in plots.PROBE_SERIES.items():
-        assert_same(lines(figure)[name], result[key][0].broadcast_like(result["site"]))
+        drawn = result[key][0].clip(min=-0.5)  # lower values are marked at the floor
+        assert_same(lines(figure)[name], drawn.broadcast_like(result["site"]))
 
 
 def test_the_wrong_kind_of_result_is_refused(tiny, table):

@@ -30,11 +30,11 @@ def write_csv(path, n_classes):
     return path
 
 
-def test_the_results_are_normalised_causal_effects(model, tables, tmp_path):
+def test_the_results_are_normalised_causal_effects(model, tables, tmp_path, all_pooled):
     study = self_repair.run(model, tables, tmp_path, QUICK, progress=False)
     record = json.loads((tmp_path / "run.json").read_text())
     written = pd.read_csv(tmp_path / "effects.csv")
-    assert list(written) == ["table", "layer", "te", "de", "ce", "region"]
+    assert list(written) == ["table", "layer", "te", "de", "ce", "region", "pooled"]
     assert len(written) == 4 * model.cfg.n_layers
     assert record["model"]["weights_sha256"] == model.weights_hash()
 
@@ -117,7 +117,7 @@ def test_help_does_not_import_torch():
     ("unit", "family", "n_classes"),
     [("sublayer", "mitra", 3), ("head", "limix-2m", 0), ("head", "tabicl-v2", 2)],
 )
-def test_smaller_units(tiny, tmp_path, unit, family, n_classes):
+def test_smaller_units(tiny, tmp_path, all_pooled, no_drawing, unit, family, n_classes):
     model = tiny(family, "classification" if n_classes else "regression")
     tables = {f"t{i}": make_table(n_classes=n_classes, seed=i) for i in range(4)}
     study = self_repair.run(model, tables, tmp_path, replace(QUICK, unit=unit), progress=False)

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import linregress
+from scipy.stats import linregress, t
 
 from hooked_tabular.studies.pool import choose_donors
 from hooked_tabular.studies.self_repair.measure import Settings
-from hooked_tabular.studies.self_repair.statistics import regions, summarise
+from hooked_tabular.studies.self_repair.statistics import ratio, regions, summarise
 from hooked_tabular.studies.self_repair.verdict import judge
 
 SETTINGS = Settings(n_resamples=500)
@@ -61,6 +61,8 @@ def test_real_repair_is_found(rng, damage):
     assert list(summary.fits.loc["3", ["slope", "r2"]]) == pytest.approx(
         [line.slope, line.rvalue**2]
     )
+    reach = line.stderr * t.ppf(0.975, 13)
+    assert summary.fits.loc["3", "slope_high"] == pytest.approx(line.slope + reach)
     assert "11" not in summary.fits.index
 
 
@@ -100,6 +102,41 @@ def test_intervals_are_over_tables():
     share, low, high = summary_of(te, te).shares.loc["load-bearing"]
     assert share == pytest.approx(7 / 15)
     assert high - low == pytest.approx(0.5, abs=0.1)
+
+
+def test_intervals_from_five_tables_hold_the_truth_as_often_as_they_say(rng):
+    de = rng.uniform(0.5, 1.5, (1000, 5, 3))
+    ce = de * rng.normal(0.4, 0.3, (1000, 5, 1))
+    held = [low < 0.4 < high for _, low, high in map(ratio, ce, de)]
+    assert np.mean(held) == pytest.approx(0.95, abs=0.02)
+
+
+def test_no_interval_is_drawn_that_the_tables_cannot_support(damage):
+    assert np.isnan(ratio(damage[:3, :, 0], damage[:3, :, 0] ** 2)[1:]).all()
+    shares = summary_of(damage, damage).shares
+    assert shares.loc["repaired", "share"] == 0
+    assert shares.loc["repaired", ["low", "high"]].isna().all()
+
+
+def test_every_unit_that_meets_the_rule_is_found(rng, damage):
+    """The highest R² has a slope that is no repair, and must not hide the two that meet it."""
+    te = damage + rng.normal(0, 0.01, damage.shape)
+    te[:, 2] = 3 * damage[:, 2]
+    te[:, [5, 7]] = 0.5 * damage[:, [5, 7]] + rng.normal(0, 0.02, (15, 2, 1))
+    summary = summary_of(te, damage)
+    verdict = judge(summary)
+    assert summary.best == "2"
+    assert [check.passed for check in verdict.checks[:2]] == [False, True]
+    assert all(f"layer {n} (slope +0." in verdict.checks[1].evidence for n in (5, 7))
+    assert "It is met by 2" in verdict.checks[1].evidence
+    assert "grow with the loss" in verdict.explanation
+
+
+def test_what_cannot_be_tested_is_not_called_absent(rng):
+    alike = rng.normal(1, 0.01, SHAPE)
+    verdict = judge(summary_of(0.3 * alike, alike))
+    assert [check.answer for check in verdict.checks] == ["Yes.", "Not tested.", "Not tested."]
+    assert "too alike to show" in verdict.explanation
 
 
 def test_donors_are_other_tables_whatever_their_order():

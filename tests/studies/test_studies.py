@@ -55,7 +55,7 @@ def test_looking_glass(regressor, tmp_path, no_drawing):
     study = looking_glass.run(regressor, tmp_path, settings, progress=False)
     assert np.isfinite(study.results["value"]).all()
     page = study.report.read_text(encoding="utf-8")
-    assert (page.count("<img"), len(study.claims)) == (8, 10)
+    assert (page.count("<img"), len(study.claims)) == (8, 11)
     control = study.results.query("experiment == 'intermediates' and series == 'inputs and answer'")
     assert (control["value"] > 0.95).all()  # z − c is the intermediate
 

@@ -15,8 +15,7 @@ from helpers import make_table
 
 from hooked_tabular import Table
 from hooked_tabular.errors import InputError, LeftOutWarning
-from hooked_tabular.studies import cluster, layer_dynamics, looking_glass, self_repair
-from hooked_tabular.studies.self_repair import measure
+from hooked_tabular.studies import chance, cluster, layer_dynamics, looking_glass, self_repair
 from hooked_tabular.system import memory
 
 QUICK = self_repair.Settings(n_donors=2, n_resamples=50)
@@ -103,15 +102,17 @@ def test_a_bad_file_is_named_and_can_be_mended(command, tmp_path, capsys):
 def test_a_table_that_fails_or_cannot_fit_sinks_no_other(tiny, tmp_path, monkeypatch, no_drawing):
     tables = make_tables(3) | {"huge": make_table(4000, 8, 100, n_classes=2)}
     monkeypatch.setattr(memory, "available_bytes", lambda device: 7 * 10**7)
-    skill = measure._skill
-    monkeypatch.setattr(measure, "_skill", lambda m, x: skill(m, x) if x.x.shape[2] > 2 else 1 / 0)
+    assess = chance.assess
+    monkeypatch.setattr(
+        chance, "assess", lambda m, x, *a: assess(m, x, *a) if x.x.shape[2] > 2 else 1 / 0
+    )
     with pytest.warns(LeftOutWarning):
         study = self_repair.run(tiny(), tables, tmp_path, QUICK, progress=False)
     assert set(study.effects["table"]) == {"t1", "t2"}
     assert "ZeroDivisionError" in study.left_out["t0"]
     assert "GB" in study.left_out["huge"]
 
-    monkeypatch.setattr(measure, "_skill", skill)  # a failure is not stored, so it is tried again
+    monkeypatch.setattr(chance, "assess", assess)  # a failure is not stored, so it is tried again
     with pytest.warns(LeftOutWarning):
         assert list(self_repair.run(tiny(), tables, tmp_path, QUICK).left_out) == ["huge"]
 

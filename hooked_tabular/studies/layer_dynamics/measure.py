@@ -1,14 +1,12 @@
 """The measurements on one table. Each yields lines of (experiment, panel, series, x, value)."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 import xarray as xr
-from sklearn.metrics import r2_score, roc_auc_score
-from torch import Tensor
 
 from hooked_tabular import interventions, metrics, representations
 from hooked_tabular.components.unembed import Output
@@ -17,11 +15,27 @@ from hooked_tabular.data.table import Table
 from hooked_tabular.lens import TunedLens
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.model.cache import ActivationCache
-from hooked_tabular.studies.pool import SCORE_FLOOR, encode, facts
+from hooked_tabular.studies import chance
+from hooked_tabular.studies.pool import encode, facts
 
 Line = tuple[str, str, str | int, int, float]
 
-CLEAN = "clean"
+CLEAN, SKIPPED, REPEATED, SWAPPED = "clean", "skipped", "repeated", "swapped with the next"
+NORM = "norm of the stream, over clean"
+STREAM_COSINE, WRITE_COSINE = "cosine with the clean stream", "cosine with the clean write"
+SEPARATION, RANK = "class separation", "effective rank"
+FROM_DONOR = "resampled from a donor"
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    lens_tables: int = 200
+    lens_steps: int = 300
+
+
+def score_name(task: str) -> str:
+    return f"median {'−error²' if task == 'regression' else 'margin'} over |clean|"
 
 
 def measure_table(
@@ -39,7 +53,7 @@ def measure_table(
     return {
         "lines": [(*keys, float(value)) for *keys, value in chain(*parts, _by_depth(measures))],
         "similarity": measures[["cosine", "cka"]].to_dict(),
-        "facts": facts(model, table, inputs),
+        "facts": facts(model, table, inputs) | chance.assess(model, inputs, runs.output, seed),
     }
 
 
@@ -48,24 +62,24 @@ class TableRuns:
         self.model, self.inputs = model, inputs
         self.output, self.cache = model.run_with_cache(inputs)
         self._scorer = metrics.scorer(model, inputs)
-        self._size = max(abs(self._median(self.output)), SCORE_FLOOR)
+        self._size = max(abs(self._median(self.output)), chance.SCORE_FLOOR)
 
     def schedules(self) -> Iterator[Line]:
         """Each layer left out, run twice, and exchanged with the next."""
         model, layout, n_layers = self.model, self.cache.layout, self.model.cfg.n_layers
         for i in range(n_layers):
             yield from self._scored("schedules", "", CLEAN, i, self.output)
-            orders = {"skipped": [], "repeated": [i, i]}
+            orders = {SKIPPED: [], REPEATED: [i, i]}
             rest = {name: [*order, *range(i + 1, n_layers)] for name, order in orders.items()}
             if i + 1 < n_layers:
-                rest["swapped with the next"] = [i + 1, i, *range(i + 2, n_layers)]
+                rest[SWAPPED] = [i + 1, i, *range(i + 2, n_layers)]
             for name, order in rest.items():
                 resid = model.run_blocks(self.cache["resid_pre", i], layout, order)
                 yield from self._scored("schedules", "", name, i, model.unembed(resid, layout))
 
     def recovery(self, lens: TunedLens, donor: ActivationCache, seed: int) -> Iterator[Line]:
         """The tuned lens at each depth after one layer's write is zeroed, or drawn from a donor."""
-        hooks = {"skipped": interventions.ablate(), "resampled": interventions.ablate(donor, seed)}
+        hooks = {SKIPPED: interventions.ablate(), "resampled": interventions.ablate(donor, seed)}
         clean = lens(self.model, self.inputs)
         for name, hook in hooks.items():
             for depth, output in enumerate(clean):
@@ -80,8 +94,8 @@ class TableRuns:
         """How far each way of replacing a write takes the test rows' label tokens."""
         layout = self.cache.layout
         hooks = {
-            "skipped": interventions.ablate(),
-            "resampled from a donor": interventions.ablate(donor, seed),
+            SKIPPED: interventions.ablate(),
+            FROM_DONOR: interventions.ablate(donor, seed),
             "resampled from this table": interventions.ablate(self.cache, seed),
         }
         for layer in range(self.model.cfg.n_layers):
@@ -93,13 +107,11 @@ class TableRuns:
                     x[0, layout.test_rows, -1].float() for x in (start, clean, ablated)
                 )
                 values = {
-                    "norm of the stream, over clean": other.norm(dim=-1) / after.norm(dim=-1),
-                    "cosine with the clean stream": torch.cosine_similarity(other, after),
+                    NORM: other.norm(dim=-1) / after.norm(dim=-1),
+                    STREAM_COSINE: torch.cosine_similarity(other, after),
                 }
-                if name != "skipped":
-                    values["cosine with the clean write"] = torch.cosine_similarity(
-                        other - before, after - before
-                    )
+                if name != SKIPPED:
+                    values[WRITE_COSINE] = torch.cosine_similarity(other - before, after - before)
                 for panel, rows in values.items():
                     yield "distortion", panel, name, layer, rows.mean().item()
 
@@ -110,27 +122,13 @@ class TableRuns:
         self, experiment: str, suffix: str, series: str | int, x: int, output: Output
     ) -> Iterator[Line]:
         """Both a ranking score, which saturates, and the margin, which does not."""
-        assert self.inputs.y_test is not None
-        decoded: Tensor = self.model.decode(output, self.inputs)[0].cpu()
-        truth = self.inputs.y_test[0].cpu()
-        if self.model.cfg.task == "regression":
-            names, skill = ("R²", "−error²"), r2_score(self.inputs.original_labels(truth), decoded)
-        else:
-            present = truth.unique().tolist()
-            aucs = [roc_auc_score(truth == c, decoded[:, c]) for c in present if len(present) > 1]
-            names, skill = ("AUC", "margin"), np.mean(aucs) if aucs else np.nan
-        yield experiment, names[0] + suffix, series, x, skill
-        yield (
-            experiment,
-            f"median {names[1]} over |clean|{suffix}",
-            series,
-            x,
-            self._median(output) / self._size,
-        )
+        task, skill = self.model.cfg.task, chance.skill(self.model, self.inputs, output)
+        yield experiment, chance.skill_name(task) + suffix, series, x, skill
+        yield experiment, score_name(task) + suffix, series, x, self._median(output) / self._size
 
 
 def _by_depth(measures: xr.Dataset) -> Iterator[Line]:
     """Lines for the representation measures that have one value at each depth."""
-    for name, panel in (("separation", "class separation"), ("effective_rank", "effective rank")):
+    for name, panel in (("separation", SEPARATION), ("effective_rank", RANK)):
         for depth, value in enumerate(measures[name].to_numpy() if name in measures else ()):
             yield "representations", panel, CLEAN, depth, value

@@ -26,6 +26,9 @@ SERIES = plots.PROBE_SERIES | {"mse": "mse"}
 SEPARATE, SEPARATE_SHARE = "separate fits: α", "separate fits: α / √(α² + β²)"
 SWITCH, SWITCH_GROUPED = "one fit: held-out rows", "one fit: held-out groups"
 LINEAR, PRODUCT = "z = αx + βy", "z = a·b + c"
+REMOVED, STEERED = "removed: R² lost", "steered by one unit of a·b: change in z"
+COSINE = "cosine with the direction of c"
+LENS, PROBED, RANDOM = "logit lens", "probed direction", "random direction"
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ class Experiments:
                 self.model.decode(lens.logit_lens(self.model, table), table)[:, 0].cpu().numpy()
             )
             for depth, prediction in enumerate(decoded):
-                yield name, "logit lens", depth, r2_score(table.y_test, prediction)
+                yield name, LENS, depth, r2_score(table.y_test, prediction)
                 yield name, "mse", depth, np.square(table.y_test - prediction).mean()
 
     def inputs(self) -> Iterator[Line]:
@@ -124,20 +127,20 @@ class Experiments:
             weights, pattern = probes.directions(vectors, _ab(table)[:half], self.seed)
             random = interventions.random_direction(pattern, self.seed + depth)
             for series, read, push in (
-                ("probed direction", weights, pattern),
-                ("random direction", random, random),
+                (PROBED, weights, pattern),
+                (RANDOM, random, random),
             ):
                 remove = interventions.project_out(read, vectors.mean(dim=0), **where)
                 with model.hooks([(name, remove)]):
                     lost = r2_score(truth, clean) - r2_score(truth, model.predict(inputs)[half:])
                 with model.hooks([(name, interventions.steer(push, **where))]):
                     moved = np.mean(model.predict(inputs)[half:] - clean)
-                yield "removed: R² lost", series, depth, lost
-                yield "steered by one unit of a·b: change in z", series, depth, moved
+                yield REMOVED, series, depth, lost
+                yield STEERED, series, depth, moved
             other = probes.directions(vectors, table.X_test.c[:half], self.seed)[1]
             yield (
-                "cosine with the direction of c",
-                "probed direction",
+                COSINE,
+                PROBED,
                 depth,
                 torch.cosine_similarity(pattern, other, dim=0).item(),
             )

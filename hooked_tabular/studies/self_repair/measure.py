@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import r2_score, recall_score
+import torch
 
 from hooked_tabular import ablations, effects, metrics
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
-from hooked_tabular.studies.pool import SCORE_FLOOR, encode, facts
+from hooked_tabular.studies import chance
+from hooked_tabular.studies.pool import encode, facts
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Settings:
     threshold: float = 0.1
     """The size, as a share of the clean score, from which an effect counts."""
     n_resamples: int = 2000
-    """Draws behind each interval and each null."""
+    """Shuffles behind each level of chance."""
     unit: effects.Unit = "layer"
 
     def __post_init__(self) -> None:
@@ -36,14 +37,14 @@ class Settings:
         return list(effects.UNITS[: effects.UNITS.index(self.unit) + 1])
 
 
+@torch.no_grad()
 def measure_table(
     model: HookedTabularTransformer, table: Table, donors: dict[str, Table], settings: Settings
 ) -> dict[str, Any]:
     """All that the report needs of one table."""
     inputs = encode(model, table)
     lines = _effects(model, inputs, {n: encode(model, d) for n, d in donors.items()}, settings)
-    skill, chance = _skill(model, inputs)
-    scores = {"skill": skill, "chance": chance, "n_donors": len(donors)}
+    scores = {"n_donors": len(donors)} | chance.assess(model, inputs, model(inputs), settings.seed)
     return {"lines": lines.to_dict("list"), "facts": facts(model, table, inputs) | scores}
 
 
@@ -67,21 +68,10 @@ def _effects(
     for reducer in reducers:
         result = effects.reduce_rows(per_row, reducer)
         clean = result["clean"].item()
-        scaled = result[["te", "de", "ce"]] / max(abs(clean), SCORE_FLOOR)
+        scaled = result[["te", "de", "ce"]] / max(abs(clean), chance.SCORE_FLOOR)
         frame = scaled.to_dataframe(dims).reset_index()
         frames.append(frame.assign(reduce=reducer, clean=clean))
     lines = pd.concat(frames, ignore_index=True)
     if not np.isfinite(lines[["te", "de", "clean"]]).all(axis=None):
         raise InputError("The model's output is not finite on this table or on one of its donors.")
     return lines[["reduce", *dims, "te", "de", "ce", "clean"]]
-
-
-def _skill(model: HookedTabularTransformer, inputs: Inputs) -> tuple[float, float]:
-    """The clean run's balanced accuracy or R², and what a constant prediction would score."""
-    assert inputs.y_test is not None
-    bare = Inputs(inputs.x, inputs.y_context, categorical=inputs.categorical)
-    truth, prediction = inputs.y_test[0].cpu().numpy(), model.predict(bare)[0]
-    if model.cfg.task == "regression":
-        return r2_score(truth, prediction), 0.0
-    classes = np.unique(truth)
-    return recall_score(truth, prediction, labels=classes, average="macro"), 1 / len(classes)

@@ -1,12 +1,15 @@
-"""From effects to regions, fits, intervals and nulls. Tables are the unit of every resampling."""
+"""From effects to regions, fits, intervals and nulls. Each table counts as one observation."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy.stats import t as student
 
+from hooked_tabular.studies.intervals import MIN_REPEATS
 from hooked_tabular.studies.self_repair.measure import Settings
 
 Points = Float[np.ndarray, "*draw table unit"]
@@ -19,10 +22,13 @@ REGIONS = {
     "amplified": "DE > τ and CE < −τ",
     "negative direct effect": "DE < −τ and |CE| > τ",
 }
-MIN_TABLES = 4
-"""With fewer, a line through the tables or an interval over them says nothing."""
 MIN_DE_SPREAD = 0.1
 """The paper's best layer is chosen among those whose DE has this deviation over tables."""
+MIN_R2 = 0.5
+FIT_COLUMNS = (
+    *("slope", "slope_low", "slope_high", "r2", "te_slope", "te_r2", "disjoint_slope"),
+    *("de_spread", "eligible", "meets_rule", "beats_chance"),
+)
 
 
 def regions(te: np.ndarray, de: np.ndarray, threshold: float) -> np.ndarray:
@@ -46,40 +52,67 @@ def line_fit(x: Points, y: Points) -> tuple[np.ndarray, np.ndarray]:
     return xy / xx, xy**2 / (xx * yy)
 
 
-def _interval(draws: np.ndarray) -> np.ndarray:
-    """The central 95% of each column's defined draws."""
-    return pd.DataFrame(draws).quantile([0.025, 0.975]).to_numpy()
+class Estimate(NamedTuple):
+    """A value with its 95% interval over tables, which is NaN if too few tables have a part."""
+
+    value: float
+    low: float
+    high: float
 
 
-def _mean_where(values: Points, chosen: np.ndarray) -> np.ndarray:
-    count = chosen.sum(axis=(-2, -1))
-    return (values * chosen).sum(axis=(-2, -1)) / np.where(count, count, np.nan)
+def ratio(values: Points, weights: Points) -> Estimate:
+    """The sum of the values over that of the weights, with Student's interval.
+
+    With few tables, the central 95% of resampled ratios would hold the truth far less often.
+    """
+    above, below = (x.sum(axis=1)[weights.any(axis=1)] for x in (values, weights))
+    n, value = len(above), above.sum() / below.sum() if len(above) else np.nan
+    if n < MIN_REPEATS:
+        return Estimate(float(value), np.nan, np.nan)
+    error = (above - value * below).std(ddof=1) * n**0.5 / below.sum()
+    reach = error * student.ppf(0.975, n - 1)
+    return Estimate(float(value), float(value - reach), float(value + reach))
+
+
+def _share(chosen: Points) -> Estimate:
+    """Tables that all have the same share, such as none, do not show that it is certain."""
+    value, low, high = ratio(chosen, np.ones_like(chosen))
+    if not high - low > 1e-12:
+        return Estimate(value, np.nan, np.nan)
+    return Estimate(value, max(low, 0), min(high, 1))
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The statistics of one reducer and one kind of freezing."""
+    """The statistics of one reducer and one kind of freezing, over the pooled tables."""
 
     points: pd.DataFrame
-    """Per table and unit: te, de, ce and region, and the standard errors over donors."""
+    """Per table, pooled or not, and unit: te, de, ce, region, and standard errors over donors."""
     shares: pd.DataFrame
     """Per region: share, low, high."""
-    mean_ce: tuple[float, float, float]
-    """Over the points with |DE| > τ, as published: the mean, low and high."""
-    compensation: tuple[float, float, float]
-    """CE over DE, summed over the points with DE > τ that something follows: value, low, high."""
+    mean_ce: Estimate
+    """Over the points with |DE| > τ, as published."""
+    compensation: Estimate
+    """CE over DE, summed over the points with DE > τ that something follows."""
+    n_damaged: int
+    """How many such points there are."""
     fits: pd.DataFrame
     """Per unit that something follows; the others' CE is 0. Empty with too few tables."""
     best: str | None
-    """The eligible unit with the highest R²."""
+    """The eligible unit with the highest R², which is the one that the paper reports."""
     null_unrelated: float
     """95th percentile of the best unit's R² when CE is shuffled across tables."""
     null_coupled: float
     """The same when TE is shuffled and CE recomputed, which keeps the DE that CE contains."""
 
     @property
+    def pooled(self) -> pd.DataFrame:
+        return self.points[self.points["pooled"]]
+
+    @property
     def n_tables(self) -> int:
-        return self.points["table"].nunique()
+        """Those that are pooled."""
+        return self.pooled["table"].nunique()
 
 
 def unit_names(lines: pd.DataFrame, columns: list[str]) -> pd.Series:
@@ -87,78 +120,82 @@ def unit_names(lines: pd.DataFrame, columns: list[str]) -> pd.Series:
     return lines[columns].astype(str).agg(".".join, axis=1)
 
 
-def summarise(lines: pd.DataFrame, last: Collection[str], settings: Settings) -> Summary:
+def spoken(unit: str) -> str:
+    """A unit's name for a sentence: "layer 3", "layer 3 mlp" or "layer 3 sample_attn head 1"."""
+    parts = zip(("layer ", "", "head "), unit.split("."), strict=False)
+    return " ".join(word + part for word, part in parts)
+
+
+def summarise(
+    lines: pd.DataFrame, last: Collection[str], settings: Settings, at_chance: Collection[str] = ()
+) -> Summary:
     """`lines` has te and de for each table, unit and donor. Nothing follows the `last` units."""
-    names = unit_names(lines, settings.unit_columns)
+    names, tau = unit_names(lines, settings.unit_columns), settings.threshold
     units = pd.Index(names.unique(), name="unit")
     lines = lines.assign(unit=pd.Categorical(names, units))
-    grouped = lines.groupby(["table", "unit"], observed=True)
-    points = grouped[settings.unit_columns].first().join(grouped[["te", "de"]].mean())
-    points = points.join(grouped[["te", "de"]].sem().add_suffix("_error"))
-    te, de = (points[kind].to_numpy().reshape(-1, len(units)) for kind in ("te", "de"))
-    ce, tau = de - te, settings.threshold
-    region = regions(te, de, tau)
-    points = points.assign(ce=ce.ravel(), region=region.ravel()).reset_index()
-
-    rng = np.random.default_rng(settings.seed)
-    n_tables = len(te)
-    enough = n_tables >= MIN_TABLES
-    boot = rng.integers(n_tables, size=(settings.n_resamples, n_tables))
-
-    def estimate(
-        values: Points, chosen: np.ndarray, per: Points | None = None
-    ) -> tuple[float, float, float]:
-        def of(tables: np.ndarray) -> np.ndarray:
-            mean = _mean_where(values[tables], chosen[tables])
-            return mean if per is None else mean / _mean_where(per[tables], chosen[tables])
-
-        spread = chosen.any(axis=1).sum() >= MIN_TABLES
-        low, high = _interval(of(boot))[:, 0] if spread else (np.nan, np.nan)
-        return float(of(np.arange(n_tables))), low, high
-
-    everywhere = np.ones_like(te, dtype=bool)
+    points = _points(lines, settings)
+    points["pooled"] = ~points["table"].isin(at_chance)
+    te, de, ce, region = (
+        points.loc[points["pooled"], kind].to_numpy().reshape(-1, len(units))
+        for kind in ("te", "de", "ce", "region")
+    )
     shares = pd.DataFrame(
-        [estimate(region == name, everywhere) for name in REGIONS],
-        index=pd.Index(REGIONS, name="region"),
-        columns=["share", "low", "high"],
+        [_share(region == name) for name in REGIONS], pd.Index(REGIONS, name="region")
     )
     followed = ~units.isin(last)
-    fits = _fits(lines, te, de, boot).set_axis(units)
-    eligible = (followed & enough & fits["eligible"] & fits["r2"].notna()).to_numpy()
-
-    def null(ce_draws: Points) -> float:
-        r2 = pd.DataFrame(line_fit(de, ce_draws)[1][:, eligible])
-        return r2.max(axis=1).quantile(0.95) if eligible.any() else np.nan
-
-    shuffles = rng.permuted(np.tile(np.arange(n_tables), (settings.n_resamples, 1)), axis=1)
+    sizeable, damaged = abs(de) > tau, (de > tau) & followed
+    fits, nulls = pd.DataFrame(index=units[:0], columns=FIT_COLUMNS), [np.nan, np.nan]
+    if len(te) >= MIN_REPEATS:
+        fits = _fits(lines[~lines["table"].isin(at_chance)], te, de).set_axis(units)
+        eligible = (followed & fits["eligible"] & fits["r2"].notna()).to_numpy()
+        if eligible.any():
+            nulls = _nulls(te[:, eligible], de[:, eligible], settings)
+        # With few tables, some shuffles change nothing, and such a tie must not count.
+        above = fits["r2"] > max(nulls) + 1e-9
+        fits["beats_chance"] = eligible & above & (fits["disjoint_slope"] * fits["slope"] > 0)
+        fits = fits[followed]
+    candidates = fits["r2"][fits["eligible"].astype(bool)].dropna()
     return Summary(
-        points=points,
-        shares=shares,
-        mean_ce=estimate(ce, abs(de) > tau),
-        compensation=estimate(ce, (de > tau) & followed, per=de),
-        fits=fits[followed & enough],
-        best=fits.loc[eligible, "r2"].idxmax() if eligible.any() else None,
-        null_unrelated=null(ce[shuffles]),
-        null_coupled=null(de - te[shuffles]),
+        points,
+        shares.rename(columns={"value": "share"}),
+        ratio(ce * sizeable, sizeable),
+        ratio(ce * damaged, de * damaged),
+        int(damaged.sum()),
+        fits,
+        candidates.idxmax() if len(candidates) else None,
+        *nulls,
     )
 
 
-def _fits(lines: pd.DataFrame, te: Points, de: Points, boot: np.ndarray) -> pd.DataFrame:
+def _points(lines: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    grouped = lines.groupby(["table", "unit"], observed=True)
+    effects = grouped[["te", "de"]]
+    errors = effects.sem().where(effects.count() >= MIN_REPEATS).add_suffix("_error")
+    points = grouped[settings.unit_columns].first().join([effects.mean(), errors])
+    te, de = points["te"].to_numpy(), points["de"].to_numpy()
+    return points.assign(ce=de - te, region=regions(te, de, settings.threshold)).reset_index()
+
+
+def _fits(lines: pd.DataFrame, te: Points, de: Points) -> pd.DataFrame:
     slope, r2 = line_fit(de, de - te)
-    low, high = _interval(line_fit(de[boot], (de - te)[boot])[0])
-    te_slope, te_r2 = line_fit(de, te)
-    fits = {
-        "slope": slope,
-        "slope_low": low,
-        "slope_high": high,
-        "r2": r2,
-        "te_slope": te_slope,
-        "te_r2": te_r2,
-        "disjoint_slope": _disjoint_slope(lines),
-        "de_spread": de.std(axis=0),
-        "eligible": de.std(axis=0) >= MIN_DE_SPREAD,
-    }
-    return pd.DataFrame(fits)
+    freedom, spread = len(te) - 2, de.std(axis=0)
+    unexplained = (de - te - slope * de).std(axis=0)
+    reach = student.ppf(0.975, freedom) * unexplained / spread.clip(1e-10) / freedom**0.5
+    columns = (
+        *(slope, slope - reach, slope + reach, r2, *line_fit(de, te), _disjoint_slope(lines)),
+        *(spread, spread >= MIN_DE_SPREAD, (r2 >= MIN_R2) & (slope > 0) & (slope < 1), False),
+    )
+    return pd.DataFrame(dict(zip(FIT_COLUMNS, columns, strict=True)))
+
+
+def _nulls(te: Points, de: Points, settings: Settings) -> list[float]:
+    """What the highest R² of these units reaches one time in twenty, with CE and TE shuffled."""
+    orders = np.tile(np.arange(len(te)), (settings.n_resamples, 1))
+    shuffles = np.random.default_rng(settings.seed).permuted(orders, axis=1)
+    return [
+        pd.DataFrame(line_fit(de, ce)[1]).max(axis=1).quantile(0.95)
+        for ce in ((de - te)[shuffles], de - te[shuffles])
+    ]
 
 
 def _disjoint_slope(lines: pd.DataFrame) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,7 +43,8 @@ def run(
     """Measure each table with donors from the others, and write the results to the folder `out`.
 
     The same call resumes a stopped run. A table that cannot be used is left out, with a warning.
-    With a Dask `client`, its workers share the tables.
+    One on which the model is at chance is shown, and not pooled. With a Dask `client`, its
+    workers share the tables.
     """
     settings, subject = settings or Settings(), Subject.of(model, model_name)
     pool = Pool([subject], tables, settings.n_donors, settings.seed, client is None)
@@ -94,15 +96,14 @@ def _run_all(
     runs = []
     for path, subject in subjects.items():
         folder = output.open_run(path, "self-repair", subject, asdict(settings), pool)
-        runs.append(
-            (subject, folder, folder.table_jobs(subject, pool, measure_table, settings=settings))
-        )
-    failures = jobs.run([job for *_, own in runs for job in own], client, progress)
+        work = partial(measure_table, settings=settings)
+        runs.append((subject, folder, folder.table_jobs(subject, pool, work)))
+    outcomes = jobs.run([job for *_, own in runs for job in own], client, progress)
     studies = {}
     for subject, folder, own in runs:
         with naming(subject.name):
-            results, failed = jobs.by_table(own, failures)
+            pieces, failed = jobs.by_table(own, outcomes)
         studies[subject.name] = report.write(
-            folder, results, pool, pool.left_out | failed, subject.structure(), settings
+            folder, pieces, pool, pool.left_out | failed, subject.structure(), settings
         )
     return studies
