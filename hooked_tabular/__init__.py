@@ -59,6 +59,7 @@ _MODULES = (
     "metrics",
     "patching",
     "plots",
+    "sae",
     "sweeps",
 )
 

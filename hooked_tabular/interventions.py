@@ -2,8 +2,8 @@
 
     model.run_with_hooks(table, [("blocks.2.sample_attn.hook_z", ablate(heads=1, rows="test"))])
 
-Each takes `rows`, `tokens`, `heads` and `neurons`, which confine it as in `sweeps.Where`. All can
-be pickled, if what they are given can.
+Each takes `rows`, `tokens`, `heads`, `neurons` and `latents`, which confine it as in
+`sweeps.Where`. All can be pickled, if what they are given can.
 """
 
 import zlib
@@ -178,7 +178,7 @@ def _spliced(
     module: Callable[[Tensor], Tensor], keep_error: bool, where: Where, x: Tensor, hook: HookPoint
 ) -> Tensor:
     picked = [torch.arange(n) for n in x.shape]
-    for dimension in set(where.dimensions) - {"neuron"}:
+    for dimension in set(where.dimensions) - {"neuron", "latent"}:
         picked[axis_of(hook, dimension)] = where.indices(hook, hook.layout, dimension)
     n_positions = x.ndim - _vector_axes(hook)
     n_indexed = x.ndim - 1 if where.heads is not None else n_positions
@@ -189,7 +189,8 @@ def _spliced(
         flat = flat.detach().requires_grad_(torch.is_grad_enabled())
     out = _through(module, flat, hook).to(x).reshape(part.shape)
     new = x.index_put(index, part + (out - out.detach()) if keep_error else out)
-    return Edit(new, Where(neurons=where.neurons).mask(hook, hook.layout))(x)
+    units = Where(neurons=where.neurons, latents=where.latents)
+    return Edit(new, units.mask(hook, hook.layout))(x)
 
 
 def _through(module: Callable[[Tensor], Tensor], flat: Tensor, hook: HookPoint) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from inspect import Parameter, signature
@@ -24,8 +24,11 @@ Recorder = Callable[[Tensor, Tensor, "HookPoint"], None]
 """Gets the value before and after all hooks and edits, and the point. It must write to neither."""
 Pass = Literal["fwd", "bwd"]
 PointKind = Literal["stream", "output", "inner", "scores", "pattern", "other"]
+Use = Literal["fwd", "bwd", "record", "latents"]
 
 RESID_AXES = "batch row token d_model"
+LATENTS = "hook_latents"
+"""The point that an attached dictionary adds, under the name of its site."""
 
 
 class Hook:
@@ -64,7 +67,8 @@ class HookHandle:
     """One attachment of a function to a point. Removing it leaves every other in place."""
 
     function: Callable[..., Any]
-    use: Literal["fwd", "bwd", "record"]
+    use: Use
+    """With "latents", the function is the hook point of an attached dictionary."""
     owner: list[HookHandle]
     permanent: bool = False
     thread: int | None = None
@@ -96,6 +100,8 @@ class HookPoint:
     """The stack of blocks whose layout describes this activation."""
     layout: Layout
     """The layout of the run that is calling the hook."""
+    roles: Mapping[str, str] = {}
+    """Under "row" and "token", the only role at which it has values, if there is one."""
 
     def __init__(
         self, axes: str, kind: PointKind = "other", stage: str | None = None, **sizes: int
@@ -162,8 +168,9 @@ class HookPoint:
         """
         return HookHandle(observer, "record", self.handles)
 
-    def __call__(self, x: Tensor, run: Run) -> Tensor:
-        return run.visit(self, x) if self.name in run.active else x
+    def __call__(self, x: Tensor, run: Run, read: Tensor | None = None) -> Tensor:
+        """`read` is the input of the sublayer whose output this is, which a transcoder needs."""
+        return run.visit(self, x, read) if self.name in run.active else x
 
 
 class HookedModule(nn.Module):
@@ -206,6 +213,9 @@ def _walk(module: nn.Module, path: str) -> Iterator[tuple[str, HookPoint]]:
     prefix = f"{path}." if path else ""
     for attribute, value in vars(module).items():
         if isinstance(value, HookPoint):
+            for handle in tuple(value.handles):
+                if isinstance(handle.function, HookPoint):
+                    yield f"{prefix}{attribute}.{LATENTS}", handle.function
             yield prefix + attribute, value
     for attribute, child in module._modules.items():  # named_children would hide a repeat
         if child is not None:

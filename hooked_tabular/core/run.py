@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hooked_tabular.core import names
+from hooked_tabular.core import latents, names
 from hooked_tabular.core.hooks import Hook, HookedModule, HookFunction, HookPoint, Recorder
 from hooked_tabular.core.layout import WHOLE, Crop, Layout
 from hooked_tabular.errors import HookError, InputError
@@ -57,6 +57,7 @@ class Run:
             _extended({}, ((name, h.function) for name, h in attached if h.use == use))
             for use in ("fwd", "bwd", "record")
         )
+        self.latents = {} if bare else latents.by_site(points)
         self.edits: Mapping[str, Edit] = {}
         self._index()
 
@@ -106,12 +107,14 @@ class Run:
         implied = x.requires_grad or bool(self.bwd_hooks)
         return torch.set_grad_enabled(asked or (implied and torch.is_grad_enabled()))
 
-    def visit(self, point: HookPoint, x: Tensor) -> Tensor:
-        """What becomes of an activation: hooks, then the edit, and then recorders see it."""
+    def visit(self, point: HookPoint, x: Tensor, read: Tensor | None = None) -> Tensor:
+        """What becomes of an activation: hooks, a dictionary, the edit; then recorders see it."""
         name, point = point.name, point.in_run(self.layout)
         before = x = _own_node(x)
         for hook in self.fwd_hooks.get(name, ()):
             x = _apply(hook, point, x)
+        if name in self._rewritten:
+            x = self.latents[name].rewrite(x, read, self)
         if name in self.edits:
             x = self.edits[name](x)
         x = _own_node(x)
@@ -139,6 +142,11 @@ class Run:
         }
         edited = self.edits.keys() - self._given.keys()
         self.seen = {*self.fwd_hooks, *self.bwd_hooks, *self.recorders, *edited}
+        # A dictionary that keeps its error changes nothing, so it runs only if it is looked at.
+        self._rewritten = {
+            site for site, point in self.latents.items() if self.sees(point) or not point.keep_error
+        }
+        self.seen |= self._rewritten
         self.active = self.seen | self._given.keys()
         self._seen_in = _extended({}, (split for name in self.seen for split in _splits(name)))
 

@@ -1,4 +1,4 @@
-"""The one selector: rows, tokens, heads and neurons on any activation, by what its axes mean."""
+"""The one selector: rows, tokens and units on any activation, by what its axes mean."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.indices import Indices, Rows, Tokens, positions
 from hooked_tabular.core.layout import Layout
 from hooked_tabular.core.selected import SelectedLayout
-from hooked_tabular.errors import InputError
+from hooked_tabular.errors import InputError, check_choice
 
 # The axes that each dimension can be. A pattern's query axis comes before its key axis.
 AXES = {
@@ -19,7 +19,10 @@ AXES = {
     "token": ("token", "feature_token"),
     "head": ("head",),
     "neuron": ("d_mlp",),
+    "latent": ("latent",),
 }
+UNITS = ("head", "neuron", "latent")
+"""The dimensions whose length does not depend on the table."""
 
 
 def find_axis(point: HookPoint, dimension: str) -> int | None:
@@ -44,6 +47,20 @@ def start_of(point: HookPoint, dimension: str, layout: Layout) -> int:
     return starts.get(point.axes[axis_of(point, dimension)], 0)
 
 
+def role_span(point: HookPoint, layout: Layout, dimension: str, role: str) -> slice:
+    """Where the rows or tokens of a role are on the activation's axis; never nowhere."""
+    roles = layout.row_roles if dimension == "row" else layout.token_roles
+    check_choice(f"At {point.name!r}, {dimension}s", role, roles)
+    start, size = start_of(point, dimension, layout), point.shape(layout)[axis_of(point, dimension)]
+    span = slice(max(roles[role].start - start, 0), min(roles[role].stop - start, size))
+    if span.start >= span.stop:
+        raise InputError(
+            f"{dimension}s={role!r} selects nothing of {point.name!r}, "
+            f"which is [{', '.join(point.axes)}]."
+        )
+    return span
+
+
 @dataclass(frozen=True, eq=False)
 class Where:
     """A part of an activation. Rows and tokens count as in the layout, whatever the activation.
@@ -54,12 +71,14 @@ class Where:
         tokens: "features", "label" or "cls", or positions.
         heads: Positions on a head axis.
         neurons: Positions on an MLP's neuron axis.
+        latents: Positions on a dictionary's latent axis.
     """
 
     rows: Rows = None
     tokens: Tokens = None
     heads: Indices | None = None
     neurons: Indices | None = None
+    latents: Indices | None = None
 
     @property
     def dimensions(self) -> list[str]:
@@ -72,15 +91,20 @@ class Where:
             point.shape(layout)[axis_of(point, dimension)],
             getattr(self, f"{dimension}s"),
         )
-        if dimension in ("head", "neuron"):
+        if dimension in UNITS:
             return positions(f"{dimension}s", choice, {}, size)
         pick = layout.row_indices if dimension == "row" else layout.token_indices
         chosen = pick(choice) - start_of(point, dimension, layout)
+        if dimension in point.roles and not len(_with_values(chosen, point, layout, dimension)):
+            raise InputError(
+                f"{dimension}s={choice!r} selects nothing of {point.name!r}, whose dictionary is "
+                f"for {dimension}s={point.roles[dimension]!r}."
+            )
         return chosen[(chosen >= 0) & (chosen < size)]
 
     def indices(self, point: HookPoint, layout: Layout, dimension: str) -> Int[Tensor, " index"]:
-        """The same, each once, and never none."""
-        chosen = self.held(point, layout, dimension)
+        """The same, each once, only where the activation has values, and never none."""
+        chosen = _with_values(self.held(point, layout, dimension), point, layout, dimension)
         if not len(chosen):
             raise InputError(
                 f"{dimension}s={getattr(self, f'{dimension}s')!r} selects nothing of "
@@ -101,6 +125,13 @@ class Where:
             return layout
         rows, tokens = layout.row_indices(self.rows), layout.token_indices(self.tokens)
         return SelectedLayout.of(layout, rows.numpy(), tokens.numpy())
+
+
+def _with_values(chosen: Tensor, point: HookPoint, layout: Layout, dimension: str) -> Tensor:
+    if dimension not in point.roles:
+        return chosen
+    span = role_span(point, layout, dimension, point.roles[dimension])
+    return chosen[(chosen >= span.start) & (chosen < span.stop)]
 
 
 def along(point: HookPoint, layout: Layout, dimension: str, indices: Tensor) -> Bool[Tensor, "..."]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from hooked_tabular.components.block import Block
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.components.weights import seeded
-from hooked_tabular.core import names
+from hooked_tabular.core import latents, names
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.core.hooks import HookedModule, HookPoint
 from hooked_tabular.core.layout import Crop, Layout, Resid
@@ -51,7 +51,11 @@ class Network(HookedModule):
         embedding = [name for name in self.points if name.startswith("embed.")]
         blocks = [block for stage in self.stages for block in self.blocks_of(stage)]
         in_blocks = (name for block in blocks for name in block.running_order())
-        return [*embedding, *in_blocks, *self.unembed.running_order()]
+        order = [*embedding, *in_blocks, *self.unembed.running_order()]
+        for site, point in latents.by_site(self.points).items():
+            order = [name for name in order if name != point.name]
+            order.insert(order.index(site), point.name)
+        return order
 
     def depths(self) -> list[str]:
         """The names of the stream at each depth: each block's input, then the last one's output."""

@@ -22,7 +22,7 @@ from hooked_tabular.core.selection import Where
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import HookError, InputError, some
-from hooked_tabular.model import weight_views
+from hooked_tabular.model import saes, weight_views
 from hooked_tabular.model.cache import ActivationCache, ReplayingCache, View
 from hooked_tabular.model.loading import load, saved
 from hooked_tabular.model.network import Network
@@ -137,6 +137,22 @@ class HookedTabularTransformer(Network):
         A backward hook belongs to the runs made in the scope, whenever their gradients are taken.
         """
         with scopes.scope(self.points, fwd_hooks, bwd_hooks):
+            yield self
+
+    @contextmanager
+    def saes(
+        self, dictionaries: saes.Dictionaries, keep_error: bool = True
+    ) -> Iterator[HookedTabularTransformer]:
+        """A scope in which each dictionary's latents are the hook point `site + ".hook_latents"`.
+
+        As with `hooks`, it applies to every run, and a second thread's scope is refused.
+
+        Args:
+            dictionaries: One from `sae.train` or `sae.load`, a list of them, or a dict by site.
+            keep_error: Add back what the dictionary fails to rebuild, so that only an edit to its
+                latents changes the run. Otherwise its output replaces the activation.
+        """
+        with saes.attached(self, dictionaries, keep_error):
             yield self
 
     def run_with_hooks(

@@ -42,8 +42,8 @@ def activation_patch(
         corrupt: One for each clean table, or a function that makes it from the clean one.
         site: A hook's name without its layer, such as "sample_attn.hook_z", or a full or short
             name. A list adds a `site` dimension.
-        by: Any of "layer", "head", "token", "neuron", and "row" or "role". What is not named is
-            patched whole. A site without layers, heads or neurons has its value at −1.
+        by: Any of "layer", "head", "token", "neuron", "latent", and "row" or "role". What is not
+            named is patched whole. A site without layers or such units has its value at −1.
         rows: Patch only these rows. On keys and values, rows are context rows.
         tokens: Patch only these tokens.
         direction: "corrupt" runs `clean` with slices of `corrupt` instead.

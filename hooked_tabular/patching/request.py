@@ -74,7 +74,7 @@ class Request:
         if self.recovery and self.reduce is None:
             raise InputError("A recovery needs reduced scores, not reduce=None.")
         points = [model.points[full[0]] for full in self.sites.values()]
-        for dimension in {"head", "neuron"} & set(self.by):
+        for dimension in set(selection.UNITS) & set(self.by):
             if all(selection.find_axis(point, dimension) is None for point in points):
                 selection.axis_of(points[0], dimension)  # which refuses it
         sides = paired(clean, corrupt)

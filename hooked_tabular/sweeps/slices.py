@@ -19,7 +19,7 @@ from hooked_tabular.errors import InputError, check_choice
 DIMENSIONS = {**{dimension: dimension for dimension in selection.AXES}, "role": "row"}
 """What a site can be sliced by besides "layer", and the dimension that each is a part of."""
 ABSENT = -1
-"""The layer, head or neuron of a site that has none."""
+"""The layer, head, neuron or latent of a site that has none."""
 
 
 def check_by(by: str | Sequence[str]) -> list[str]:
@@ -52,7 +52,7 @@ class Slices:
             self.coords["layer"] = np.array([ABSENT if i is None else i for i in layers])
         for dimension in (d for d in by if d != "layer"):
             axis = DIMENSIONS[dimension]
-            if axis in ("head", "neuron") and selection.find_axis(self.point, axis) is None:
+            if axis in selection.UNITS and selection.find_axis(self.point, axis) is None:
                 self.coords[dimension] = np.array([ABSENT])
                 continue
             chosen = where.indices(self.point, layout, axis)

@@ -58,6 +58,11 @@ class ReplayingCache(ActivationCache):
         if incl_bwd:
             self._always |= {exit_of(part.module) for part in self._parts.values()}
         self._hooked = {*run.fwd_hooks, *run.bwd_hooks}
+        # A replay runs no dictionary, which may be gone by then. One that edits counts as a hook.
+        for point in run.latents.values():
+            self._always.add(point.name)
+            if point.name in self._hooked or not point.keep_error:
+                self._hooked = self._hooked - {point.name} | {point.site, point.reads}
         self._autocast = None
         if torch.amp.is_autocast_available(kind := self._device.type):
             self._autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
