@@ -1,8 +1,11 @@
 """Plain torch hooks on the publishers' own modules: one full pass for each intervention."""
 
 from contextlib import ExitStack
+from itertools import cycle
 
 import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 
 from hooked_tabular.upstream.verify import reference_for
 
@@ -16,8 +19,12 @@ TABPFN_SUBLAYERS = {
 class Slow:
     """`run(inputs, edits)` gives the output and the value at each site that this class taps.
 
-    Sites have our names, and every value is [row, token, width]. An edit maps value to value.
+    Sites have our names, and every value is [row, token, width]. An edit maps value to value,
+    position by position: some publishers compute the context and the test rows in separate calls.
     """
+
+    label_shift = 0
+    """1 where the publisher's label token is first."""
 
     def __init__(self, model):
         self.reference, self.cfg = reference_for(model), model.cfg
@@ -25,28 +32,40 @@ class Slow:
     def run(self, inputs, edits=None):
         seen = {}
 
-        def visit(site, x, by_column=False):
-            n_rows = inputs.x.shape[1] + getattr(self.cfg, "n_thinking", 0)
-            shape = (-1, n_rows) if by_column else (n_rows, -1)
-            grid = x.reshape(*shape, x.shape[-1])
-            grid = (grid.transpose(0, 1) if by_column else grid).clone()
-            seen[site] = grid = (edits or {}).get(site, lambda value: value)(grid)
-            return (grid.transpose(0, 1) if by_column else grid).reshape(x.shape).clone()
+        n_keys = inputs.n_context + getattr(self.cfg, "n_thinking", 0)
+        n_rows = n_keys + inputs.n_test
+        spans = {None: slice(0, n_rows), "context": slice(0, n_keys), "test": slice(n_keys, n_rows)}
+
+        def visit(site, x, by_column=False, role=None):
+            rows = spans[role]
+            shape = (-1, rows.stop - rows.start) if by_column else (rows.stop - rows.start, -1)
+            part = x.reshape(*shape, x.shape[-1])
+            part = (part.transpose(0, 1) if by_column else part).roll(-self.label_shift, 1)
+            whole = (
+                seen[site].clone() if role == "test" else part.new_zeros(n_rows, *part.shape[1:])
+            )
+            whole[rows] = part
+            whole[rows] = (edits or {}).get(site, lambda value: value)(whole.clone())[rows]
+            seen[site], part = whole, whole[rows].roll(self.label_shift, 1)
+            return (part.transpose(0, 1) if by_column else part).reshape(x.shape).clone()
 
         with ExitStack() as stack:
 
-            def on_output(module, site, by_column=False):
+            def on_output(module, site, by_column=False, roles=(None,)):
+                calls = cycle(roles)
+
                 def hook(module, args, out):
                     if isinstance(out, tuple):
-                        return visit(site, out[0], by_column), *out[1:]
-                    return visit(site, out, by_column)
+                        return visit(site, out[0], by_column, next(calls)), *out[1:]
+                    return visit(site, out, by_column, next(calls))
 
                 stack.enter_context(module.register_forward_hook(hook))
 
-            def on_input(module, site, by_column=False):
+            def on_input(module, site, by_column=False, roles=(None,)):
+                calls = cycle(roles)
                 stack.enter_context(
                     module.register_forward_pre_hook(
-                        lambda m, args: visit(site, args[0], by_column)
+                        lambda m, args: visit(site, args[0], by_column, next(calls))
                     )
                 )
 
@@ -112,23 +131,117 @@ class SlowTabPFNv3(Slow):
     def tap(self, name, block, on_input, on_output, visit, stack):
         if not name.startswith("blocks"):
             return
-        start = []
-
-        def after(module, args, out):
-            return start[0] + visit(f"{name}.hook_write", out[0] - start[0]), None
-
-        stack.enter_context(
-            block.register_forward_pre_hook(lambda m, a: start.append(a[0].clone()))
-        )
-        stack.enter_context(block.register_forward_hook(after))
+        on_write(block, f"{name}.hook_write", visit, stack, paired=True)
         on_input(block.icl_attention.out_projection, f"{name}.sample_attn.hook_z")
         on_output(block.icl_attention, f"{name}.sample_attn.hook_out")
         on_input(block.mlp, f"{name}.mlp.hook_in")
         on_output(block.mlp, f"{name}.mlp.hook_out")
 
 
+BOTH = ("context", "test")
+
+
+class Heads(TorchFunctionMode):
+    """Edits the heads' outputs where the publisher has no module to hook."""
+
+    def __init__(self, edit):
+        super().__init__()
+        self.edit = edit
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        out = func(*args, **(kwargs or {}))
+        if func is not F.scaled_dot_product_attention:
+            return out
+        by_position = out.transpose(-3, -2)
+        return (
+            self.edit(by_position.flatten(-2))
+            .view(by_position.shape)
+            .transpose(-3, -2)
+            .contiguous()
+        )
+
+
+def on_heads(module, site, visit, stack, by_column=False, roles=(None,)):
+    calls = cycle(roles)
+    mode = Heads(lambda z: visit(site, z, by_column, next(calls)))
+    stack.enter_context(module.register_forward_pre_hook(lambda *_: mode.__enter__() and None))
+    stack.enter_context(module.register_forward_hook(lambda *_: mode.__exit__(None, None, None)))
+
+
+def on_write(block, site, visit, stack, roles=(None,), paired=False):
+    """For a block whose streams are its first arguments, and with `paired` its first outputs."""
+    starts = []
+
+    def before(module, args, kwargs):
+        starts[:] = [x.clone() for x in (args or [kwargs["q"]])[: len(roles)]]
+
+    def after(module, args, out):
+        ends = zip(starts, out if paired else [out], roles, strict=False)
+        new = [start + visit(site, end - start, False, role) for start, end, role in ends]
+        return (*new, *out[len(new) :]) if paired else new[0]
+
+    stack.enter_context(block.register_forward_pre_hook(before, with_kwargs=True))
+    stack.enter_context(block.register_forward_hook(after))
+
+
+class SlowLimiX(Slow):
+    def tap(self, name, block, on_input, on_output, visit, stack):
+        on_write(block, f"{name}.hook_write", visit, stack, paired=True)
+        across = block.sequence_attentions
+        calls = (
+            zip(across, [["context"], ["test"]], strict=False)
+            if block.seq_attn_isolated
+            else [(across[0], BOTH)]
+        )
+        for module, roles in calls:
+            on_heads(module, f"{name}.sample_attn.hook_z", visit, stack, True, roles)
+            on_output(module, f"{name}.sample_attn.hook_out", True, roles)
+        for suffix, module in zip(("", "2"), block.feature_attentions, strict=False):
+            on_heads(module, f"{name}.feature_attn{suffix}.hook_z", visit, stack)
+            on_output(module, f"{name}.feature_attn{suffix}.hook_out")
+        for suffix, module in zip(("", "2", "3"), block.mlp, strict=False):
+            on_input(module, f"{name}.mlp{suffix}.hook_in")
+            on_output(module, f"{name}.mlp{suffix}.hook_out")
+
+
+class SlowMitra(Slow):
+    label_shift = 1
+
+    def tap(self, name, block, on_input, on_output, visit, stack):
+        on_write(block, f"{name}.hook_write", visit, stack, BOTH, paired=True)
+        for ours, module in (("sample_attn", block.attention1), ("feature_attn", block.attention2)):
+            on_output(module.q, f"{name}.{ours}.hook_q", ours == "sample_attn", BOTH)
+            on_input(module.o, f"{name}.{ours}.hook_z", ours == "sample_attn", BOTH)
+            on_output(module, f"{name}.{ours}.hook_out", ours == "sample_attn", BOTH)
+        for ours, first, last in (
+            ("mlp", block.linear1, block.linear2),
+            ("mlp2", block.linear3, block.linear4),
+        ):
+            on_input(first, f"{name}.{ours}.hook_in", False, BOTH)
+            on_input(last, f"{name}.{ours}.hook_post", False, BOTH)
+            on_output(last, f"{name}.{ours}.hook_out", False, BOTH)
+
+
+class SlowTabICL(Slow):
+    def tap(self, name, block, on_input, on_output, visit, stack):
+        if not name.startswith("blocks"):
+            return
+        on_write(block, f"{name}.hook_write", visit, stack)
+        on_heads(block.attn, f"{name}.sample_attn.hook_z", visit, stack)
+        on_output(block.attn, f"{name}.sample_attn.hook_out")
+        on_input(block.linear1, f"{name}.mlp.hook_in")
+        on_input(block.linear2, f"{name}.mlp.hook_post")
+        on_output(block.linear2, f"{name}.mlp.hook_out")
+
+
 def slow_for(model):
-    kinds = {"tabpfn-v3": SlowTabPFNv3, "tabfm": SlowTabFM}
+    kinds = {
+        "tabpfn-v3": SlowTabPFNv3,
+        "tabfm": SlowTabFM,
+        "limix": SlowLimiX,
+        "mitra": SlowMitra,
+        "tabicl": SlowTabICL,
+    }
     return kinds.get(model.cfg.family, SlowTabPFN)(model)
 
 

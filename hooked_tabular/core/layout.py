@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hooked_tabular.core.indices import Rows, Span, Tokens, positions, row_positions
+from hooked_tabular.core.indices import Ids, Rows, Span, Tokens, positions, row_positions
 from hooked_tabular.errors import InputError, nearest, some
 
 Resid = Float[Tensor, "batch row token d_model"]
@@ -138,7 +139,9 @@ class Layout:
     def row_labels(self) -> np.ndarray:
         """`row_ids`, after a name for each thinking row."""
         thinking = np.array([f"<thinking {i}>" for i in range(self.n_thinking)], dtype=object)
-        return np.concatenate([thinking, self.row_ids]) if self.n_thinking else self.row_ids
+        return (
+            np.concatenate([thinking, _objects(self.row_ids)]) if self.n_thinking else self.row_ids
+        )
 
     @property
     def row_coords(self) -> np.ndarray:
@@ -209,11 +212,18 @@ class Layout:
     def row_indices(self, rows: Rows) -> Int[Tensor, " selected"]:
         """The positions that a role, `Ids`, `Positions` or an index picks on the row axis."""
         ids = self.row_coords if self.row_ids.dtype.kind in "iu" else self.row_labels
+        if isinstance(rows, Ids) and self.n_thinking and ids.dtype == object:
+            rows, ids = Ids([str(one) for one in _objects(rows.ids)]), self.row_coords
         return row_positions(rows, self.row_roles, ids)
 
     def token_indices(self, tokens: Tokens) -> Int[Tensor, " selected"]:
         """The positions that a role or an index picks on the token axis."""
         return positions("tokens", tokens, self.token_roles, self.n_tokens)
+
+
+def _objects(ids: Any) -> np.ndarray:
+    """NumPy's own cast would turn some dates into whole numbers."""
+    return pd.Index(ids, tupleize_cols=False).to_numpy(object)
 
 
 def _present(roles: dict[str, Any]) -> dict[str, Span]:

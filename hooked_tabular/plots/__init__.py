@@ -1,7 +1,7 @@
 """Figures. Each function returns a matplotlib figure and leaves pyplot's state alone.
 
-`effects`, `patching`, `lens`, `probes` and `attention` each take one kind of result. They and the
-studies' reports are drawn by the other functions, which take plain frames and arrays.
+A function that is named after an analysis takes its result, for one table or many. Those figures
+and the studies' reports are drawn by the other functions, which take plain frames and arrays.
 """
 
 from hooked_tabular.plots.attending import attention
@@ -10,10 +10,12 @@ from hooked_tabular.plots.decoding import PROBE_SERIES, lens, probes
 from hooked_tabular.plots.lines import curves
 from hooked_tabular.plots.maps import bars, heatmaps
 from hooked_tabular.plots.repair import compensation_fits, effects_scatter, shares
+from hooked_tabular.plots.streams import attribution, representations
 
 __all__ = [
     "PROBE_SERIES",
     "attention",
+    "attribution",
     "bars",
     "compensation_fits",
     "curves",
@@ -23,5 +25,6 @@ __all__ = [
     "lens",
     "patching",
     "probes",
+    "representations",
     "shares",
 ]

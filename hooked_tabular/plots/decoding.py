@@ -13,6 +13,7 @@ from hooked_tabular.errors import InputError
 from hooked_tabular.lens.logit import Outputs
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.plots.lines import curves
+from hooked_tabular.plots.pooling import about, line
 
 DEPTH = "depth (0 is the embedding)"
 MOST_CLASSES = 10
@@ -30,16 +31,24 @@ LOWEST_R2 = -0.5
 
 
 def lens(
-    outputs: Outputs,
-    model: HookedTabularTransformer,
-    table: Table | Inputs,
+    outputs: Outputs | xr.Dataset,
+    model: HookedTabularTransformer | None = None,
+    table: Table | Inputs | None = None,
     row: Hashable | None = None,
 ) -> Figure:
     """What the logit lens or a tuned lens gave for this model and table.
 
     It shows how well each depth predicts the test rows' labels or, given the id of a `row`, that
-    row's prediction. Of more than ten classes, the commonest or the likeliest ten are drawn.
+    row's prediction. Of more than ten classes, the commonest or the likeliest ten are drawn. The
+    result for many tables needs no other argument, and gives the score by depth.
     """
+    if isinstance(outputs, xr.Dataset):
+        if "score" not in outputs or row is not None:
+            raise InputError("Of many tables the score is drawn, which needs labels and no row=.")
+        title = "What the lens reads at each depth" + about(outputs)
+        return curves({title: line("lens", outputs["score"])}, DEPTH, "score")
+    if model is None or table is None:
+        raise InputError("A lens's outputs for one table need the model and that table too.")
     inputs = model.encode(table).single()
     classify = model.cfg.task == "classification"
     n_outputs = len(inputs.classes[0]) if classify else model.cfg.d_out
@@ -93,13 +102,16 @@ def probes(result: xr.Dataset) -> Figure:
         series = {
             shown: part[key].broadcast_like(part["site"]) for key, shown in PROBE_SERIES.items()
         }
-        panels[title], any_r2 = _lines(series), any_r2 or is_r2
+        panels[title] = pd.concat(line(shown, values) for shown, values in series.items())
+        any_r2 = any_r2 or is_r2
     sites = result["site"].to_numpy().tolist()
     by_depth = sites == [
         *(f"blocks.{i}.hook_resid_pre" for i in range(len(sites) - 1)),
         f"blocks.{len(sites) - 2}.hook_resid_post",
     ]
-    figure = curves(panels, DEPTH if by_depth else "", "", LOWEST_R2 if any_r2 else -0.05)
+    figure = curves(
+        panels, DEPTH if by_depth else "", about(result).strip(), LOWEST_R2 if any_r2 else -0.05
+    )
     if not by_depth:
         figure.set_figheight(1.4 * figure.get_figheight())
         for ax in figure.axes:

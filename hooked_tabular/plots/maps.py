@@ -27,7 +27,8 @@ def heatmaps(
 ) -> Figure:
     """Arrays with two dimensions, the first down the side, on one colour scale.
 
-    The scale is centred on zero unless `limits` are given. Undefined cells are grey.
+    The scale is centred on zero unless `limits` are given. Undefined cells are grey. Given the
+    coordinates `low` and `high`, a dot marks each cell whose interval does not hold zero.
     """
     arrays = [_grouped(values) for values in panels.values()]
     height, names = _room_for(arrays[0])
@@ -45,6 +46,11 @@ def heatmaps(
         extent = (-0.5, n_across - 0.5, n_down - 0.5, -0.5)
         image = ax.imshow(fine, colours.with_extremes(bad=LIGHT_GREY), aspect="auto", extent=extent)
         image.set_clim(*limits)
+        if "low" in values.coords:
+            low, high = (values[end].transpose(*values.dims).to_numpy() for end in ("low", "high"))
+            down, across = np.nonzero((low > 0) | (high < 0))
+            size = min(12, 400 / max(values.shape))
+            ax.scatter(across, down, size, "black", edgecolors="white", linewidths=0.4)
         _mark(ax.xaxis, values, 1)
         _mark(ax.yaxis, values, 0, named=ax.get_subplotspec().is_first_col())  # type: ignore[union-attr]
         ax.tick_params(labeltop=height > 8)
@@ -55,10 +61,12 @@ def heatmaps(
 
 
 def bars(values: xr.DataArray, title: str, label: str) -> Figure:
-    """An array with one dimension."""
+    """An array with one dimension, and any interval as the coordinates `low` and `high`."""
     height, names = _room_for(values)
     figure, [ax] = grid(1, (4.5, height), 0.5 + names)
     ax.barh(range(len(values)), values, color=PALETTE[0])
+    if "low" in values.coords:
+        ax.hlines(range(len(values)), values["low"], values["high"], color="black", linewidth=1)
     ax.axvline(0, color=LIGHT_GREY, linewidth=0.8)
     ax.set_ylim(len(values) - 0.5, -0.5)
     ax.set_xlabel(label, parse_math=False)

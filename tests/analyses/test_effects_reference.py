@@ -37,6 +37,12 @@ CASES += product(
     ["sublayers"],
 )
 CASES.append(("tabpfn-v2.6", "layer", "mean", 3, "sublayers"))
+for other in ("limix-2m", "limix-16m", "mitra", "tabicl-v2"):
+    CASES += [
+        (other, "layer", "resample", 3, "layers"),
+        (other, "sublayer", "mean", 2, "sublayers"),
+        (other, "head", "zero", 3, "sublayers"),
+    ]
 
 
 @pytest.mark.parametrize(("family", "unit", "kind", "n_classes", "freeze"), CASES)
@@ -56,18 +62,19 @@ def test_effects_equal_the_slow_reference(tiny, family, unit, kind, n_classes, f
     clean_score, (_, clean) = score({}), slow.run(inputs)
     assert_same(result["clean"].item(), clean_score)
     layers, names = range(model.cfg.n_layers), list(model.blocks[0].sublayers)
-    heads, d_head = product(range(len(names) - 1), range(model.cfg.n_heads)), model.cfg.d_head
+    units = [name for name in names if unit != "head" or "attn" in name]
+    heads, d_head = product(range(len(units)), range(model.cfg.n_heads)), model.cfg.d_head
     within = {"layer": [()], "sublayer": product(range(len(names))), "head": heads}
     hook = {"layer": "hook_write", "sublayer": "hook_out", "head": "hook_z"}[unit]
     for index, layer, (d, source) in product(within[unit], layers, enumerate(sources)):
-        site = ".".join([f"blocks.{layer}", *(names[i] for i in index[:1]), hook])
+        site = ".".join([f"blocks.{layer}", *(units[i] for i in index[:1]), hook])
         width = slice(index[1] * d_head, (index[1] + 1) * d_head) if unit == "head" else slice(None)
         layouts = [model.layouts(t)["blocks"] for t in (source, inputs)]
         ablated = clean[site].clone()
         vectors = slow.run(source)[1][site][None, ..., width]
         ablated[..., width] = replacement(ablation, vectors, layouts, (d, layer, *index))[0]
 
-        position = (layer, index[0] if index else len(names))
+        position = (layer, names.index(units[index[0]]) if index else len(names))
         later = [
             f"blocks.{i}.{n}.hook_out"
             for i in layers
