@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hooked_tabular.core.layout import Layout
     from hooked_tabular.data.inputs import Inputs
     from hooked_tabular.data.table import Table
+    from hooked_tabular.families.custom import CustomConfig
     from hooked_tabular.inspection import inspect
     from hooked_tabular.model import HookedTabularTransformer
     from hooked_tabular.model.cache import ActivationCache
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ActivationCache",
+    "CustomConfig",
     "HookPoint",
     "HookedTabularTransformer",
     "Ids",
@@ -32,6 +34,7 @@ __all__ = [
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "ActivationCache": "model.cache",
+    "CustomConfig": "families.custom",
     "HookPoint": "core.hooks",
     "HookedTabularTransformer": "model",
     "Ids": "core.indices",
@@ -52,6 +55,7 @@ _MODULES = (
     "attention",
     "attribution",
     "corruptions",
+    "custom",
     "effects",
     "errors",
     "intervals",
@@ -61,6 +65,7 @@ _MODULES = (
     "plots",
     "sae",
     "sweeps",
+    "training",
 )
 
 

@@ -35,6 +35,10 @@ class MissingPackageError(HookedTabularError, ImportError):
         return cls(f'{purpose} need an extra. In the clone, run: pip install ".[{extra}]"')
 
 
+class CheckError(HookedTabularError, AssertionError):
+    """A model that failed `custom.check`. The message is the whole report."""
+
+
 class StaleCacheError(HookedTabularError, RuntimeError):
     """A replay was asked of weights that have changed since the run."""
 

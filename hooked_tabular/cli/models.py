@@ -1,12 +1,16 @@
-"""The commands that list, verify and train models."""
+"""The commands that list, verify, check and train models."""
 
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hooked_tabular.cli.options import Device, Seed, TaskOption
+from hooked_tabular.cli.options import Device, Reading, Seed, TaskOption
+from hooked_tabular.errors import naming
+
+if TYPE_CHECKING:
+    from hooked_tabular.data.table import Table
 
 
 def models() -> None:
@@ -25,7 +29,7 @@ def models() -> None:
 
 
 def verify(
-    model: Annotated[str, typer.Argument(help="A model's name, or the path of a published file.")],
+    model: Annotated[str, typer.Argument(help="A model's name or path.")],
     task: TaskOption = None,
     device: Annotated[str, typer.Option(help="Where our model runs.")] = "cpu",
 ) -> None:
@@ -47,24 +51,93 @@ def verify(
     raise typer.Exit(0 if result.passed else 1)
 
 
+def check(
+    model: Annotated[str, typer.Argument(help="A model's name or path.")],
+    task: TaskOption = None,
+    device: Device = None,
+) -> None:
+    """Check that a model's hooks keep their promises, and that no shortcut changes a result."""
+    from hooked_tabular import HookedTabularTransformer, custom
+
+    print(custom.check(HookedTabularTransformer.from_pretrained(model, task, device)))  # type: ignore[arg-type]
+
+
 def train(
-    task: Annotated[str, typer.Argument(help="classification or regression")],
-    out: Annotated[Path, typer.Option(help="The folder for the model. A stopped run resumes.")],
-    steps: Annotated[
-        int | None, typer.Option(min=1, help="Batches.", show_default="as the bundled model")
+    task: Annotated[
+        str | None,
+        typer.Argument(help="classification or regression, unless --config or --model says it."),
     ] = None,
-    layers: Annotated[int, typer.Option(min=1)] = 6,
-    width: Annotated[int, typer.Option(min=4)] = 64,
-    heads: Annotated[int, typer.Option(min=1)] = 4,
+    *,
+    out: Annotated[Path, typer.Option(help="The folder for the model. A stopped run resumes.")],
+    config: Annotated[
+        str | None,
+        typer.Option(
+            help="The architecture: a JSON file, or the name or path of a model that has it.",
+            show_default="mini-classifier's or mini-regressor's",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="The name or path of a model to fine-tune.")
+    ] = None,
+    table: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="A file or folder whose context rows to train on. Repeatable.",
+            show_default="synthetic tables",
+            rich_help_panel="Tables",
+        ),
+    ] = None,
+    reading: Reading,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="Batches.", show_default="10,000; 8,000 to regress; 200 to fine-tune"
+        ),
+    ] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="AdamW's peak.", show_default="0.002; 0.0001 to fine-tune")
+    ] = None,
+    layers: Annotated[int | None, typer.Option(min=1, show_default="6")] = None,
+    width: Annotated[int | None, typer.Option(min=4, show_default="64")] = None,
+    heads: Annotated[int | None, typer.Option(min=1, show_default="4")] = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
-    """Train a small model from scratch on synthetic tables."""
-    from hooked_tabular import training
+    """Train a model from scratch, or fine-tune one, on synthetic tables or on yours."""
+    from hooked_tabular import HookedTabularTransformer, training
+    from hooked_tabular.training.configs import read_config
 
-    cfg = training.mini_config(task, layers, width, heads)  # type: ignore[arg-type]
-    training.train(cfg, steps, seed, out, device)
+    sizes = {"n_layers": layers, "d_model": width, "n_heads": heads}
+    given = {name: size for name, size in sizes.items() if size is not None}
+    if sum(map(bool, (config, model, given))) > 1:
+        raise typer.BadParameter("Give one of --config, --model, and --layers, --width, --heads.")
+    if not (task or config or model):
+        raise typer.BadParameter("Give a task, --config or --model.")
+    tables = _tables(table, reading, seed)
+    start: Any
+    if model:
+        start = HookedTabularTransformer.from_pretrained(model, task, device)  # type: ignore[arg-type]
+    else:
+        start = read_config(config, task) if config else training.mini_config(task, **given)  # type: ignore[arg-type]
+    training.train(start, steps, seed, out, device, tables=tables, learning_rate=learning_rate)
     print(f"Saved to {out.resolve()}")
 
 
-COMMANDS = (models, verify, train)
+def _tables(paths: list[Path] | None, reading: Reading, seed: int) -> "dict[str, Table] | None":
+    from hooked_tabular.studies.tables import from_files
+
+    if not paths:
+        if reading.given():
+            flag = min(reading.given()).replace("_", "-")
+            raise typer.BadParameter(f"--{flag} describes files, and no --table was given.")
+        return None
+    tables = {}
+    for name, table in from_files(paths, seed=seed, **reading.given()).items():
+        if isinstance(table, Exception):
+            with naming(name):
+                raise table
+        tables[name] = table
+    return tables
+
+
+COMMANDS = (models, verify, check, train)

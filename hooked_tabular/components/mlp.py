@@ -1,6 +1,9 @@
 """The position-wise feed-forward sublayer."""
 
-import torch.nn.functional as F
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
 from torch import nn
 
 from hooked_tabular.components.kernels import linear
@@ -9,15 +12,29 @@ from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.layout import Crop, Resid
 from hooked_tabular.core.run import Run
+from hooked_tabular.errors import check_choice
+
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "gelu": nn.GELU,
+    "gelu_tanh": partial(nn.GELU, "tanh"),
+    "relu": nn.ReLU,
+    "silu": nn.SiLU,
+}
 
 
 class MLP(Sublayer):
-    """GELU, or with `gated` SwiGLU: silu(pre) * pre_linear."""
+    """activation(pre), times pre_linear if `gated`. By default that is GELU, or SwiGLU."""
 
     mixes = ()
 
-    def __init__(self, style: Style, d_mlp: int, gated: bool = False) -> None:
+    def __init__(
+        self, style: Style, d_mlp: int, gated: bool = False, activation: Activation | None = None
+    ) -> None:
         super().__init__(style)
+        self.activation = activation or ("silu" if gated else "gelu")
+        check_choice("activation", self.activation, ACTIVATIONS)
+        self.activate = ACTIVATIONS[self.activation]().forward
         self.gated, d_model, axes = gated, style.d_model, f"batch {style.rows} token d_mlp"
         self.W_in, self.b_in = random_weight(d_model, d_mlp, fan_in=d_model), style.new_bias(d_mlp)
         self.W_out, self.b_out = (
@@ -35,9 +52,9 @@ class MLP(Sublayer):
         x = keep(x)
         if self.gated:
             pre = self.hook_pre(linear(x, self.W_gate, self.b_gate), run)
-            post = F.silu(pre) * self.hook_pre_linear(linear(x, self.W_in, self.b_in), run)
-        elif run.sees(self.hook_pre):
-            post = F.gelu(self.hook_pre(linear(x, self.W_in, self.b_in), run))
+            post = self.activate(pre) * self.hook_pre_linear(linear(x, self.W_in, self.b_in), run)
+        elif run.sees(self.hook_pre) or self.activation != "gelu":
+            post = self.activate(self.hook_pre(linear(x, self.W_in, self.b_in), run))
         else:
             post = linear(x, self.W_in, self.b_in, gelu=True)
         return linear(self.hook_post(post, run), self.W_out, self.b_out)

@@ -22,7 +22,7 @@ from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
 from hooked_tabular.families.shared import cells
-from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups
+from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups, Reader
 from hooked_tabular.families.shared.fields import Fields
 from hooked_tabular.families.shared.grid import GridEmbed
 from hooked_tabular.families.shared.keymap import (
@@ -203,13 +203,13 @@ class LimiXEmbed(GridEmbed):
         return nn.init.orthogonal_(super().draw_codes(n_tokens, generator), generator=generator)
 
 
-class LimiX(Family[LimiXConfig]):
+class LimiX(Family[LimiXConfig], Reader[LimiXConfig]):
     config_class = LimiXConfig
 
     def embed(self, cfg: LimiXConfig) -> Embed:
         return LimiXEmbed(cfg)
 
-    def block(self, cfg: LimiXConfig) -> Block:
+    def block(self, cfg: LimiXConfig, layer: int) -> Block:
         style = (
             Style(cfg.d_model, pre_norm=NORM, d_head=cfg.d_head)
             if cfg.pre_norm

@@ -23,7 +23,7 @@ from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.families.shared import cells
-from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups
+from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups, Reader
 from hooked_tabular.families.shared.fields import Fields
 from hooked_tabular.families.shared.grid import GridEmbed
 from hooked_tabular.families.shared.keymap import (
@@ -87,13 +87,13 @@ BLOCK_KEYS = (
 )
 
 
-class Mitra(Family[MitraConfig]):
+class Mitra(Family[MitraConfig], Reader[MitraConfig]):
     config_class = MitraConfig
 
     def embed(self, cfg: MitraConfig) -> Embed:
         return MitraEmbed(cfg)
 
-    def block(self, cfg: MitraConfig) -> Block:
+    def block(self, cfg: MitraConfig, layer: int) -> Block:
         style = Style(cfg.d_model, bias=True, pre_norm=NORM, d_head=cfg.d_head)
         return Block(
             cfg.d_model,

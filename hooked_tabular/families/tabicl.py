@@ -18,7 +18,13 @@ from hooked_tabular.errors import CheckpointError
 from hooked_tabular.families.shared import cells, staged
 from hooked_tabular.families.shared.base import Checkpoint, Embed
 from hooked_tabular.families.shared.fields import Fields
-from hooked_tabular.families.shared.keymap import Key, dense, out_of_heads, same_modules, under
+from hooked_tabular.families.shared.keymap import (
+    TORCH_ATTENTION_KEYS,
+    Key,
+    dense,
+    same_modules,
+    under,
+)
 
 PLACEHOLDER = -100.0
 """Upstream's mark for a cell that it does not embed."""
@@ -126,19 +132,13 @@ class TabICL(staged.StagedFamily[TabICLConfig]):
         return cfg
 
     def layer_keys(self, source: str, attention: str, mlp: str, ours: Sequence[str]) -> list[Key]:
-        stacked = "(qkv head d_head) d_model -> qkv head d_model d_head"
-        projections = (
-            Key("in_proj_weight", ("W_Q", "W_K", "W_V"), stacked),
-            Key("in_proj_bias", ("b_Q", "b_K", "b_V"), "(qkv head d_head) -> qkv head d_head"),
-            *out_of_heads("out_proj"),
-        )
         modules = {
             f"{source}.attn.ssmax_layer": f"{attention}.head_maps.length",
             f"{source}.norm1": f"{attention}.pre_norm",
             f"{source}.norm2": f"{mlp}.pre_norm",
         }
         return [
-            *under(f"{source}.attn.", f"{attention}.", projections),
+            *under(f"{source}.attn.", f"{attention}.", TORCH_ATTENTION_KEYS),
             *same_modules(modules, ours),
             *dense(f"{source}.linear1", f"{mlp}.W_in", f"{mlp}.b_in"),
             *dense(f"{source}.linear2", f"{mlp}.W_out", f"{mlp}.b_out"),

@@ -23,7 +23,7 @@ from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
 from hooked_tabular.families.shared import cells, tabpfn
-from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups
+from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups, Reader
 from hooked_tabular.families.shared.grid import GridEmbed
 from hooked_tabular.families.shared.keymap import Key, dense, fused_heads, same_modules, under
 
@@ -39,10 +39,10 @@ Config = TypeVar("Config", bound=TabPFNv2Config)
 
 
 class TabPFNv2Embed(GridEmbed):
-    def __init__(self, cfg: TabPFNv2Config, n_thinking: int = 0) -> None:
+    def __init__(self, cfg: ModelConfig, group_size: int, n_thinking: int = 0) -> None:
         super().__init__(cfg, column_codes=True, n_thinking=n_thinking)
-        self.group_size = cfg.columns_per_token
-        self.features: nn.Module = nn.Linear(2 * cfg.columns_per_token, cfg.d_model, bias=False)
+        self.group_size = group_size
+        self.features: nn.Module = nn.Linear(2 * group_size, cfg.d_model, bias=False)
         self.position = nn.Linear(cfg.d_model // 4, cfg.d_model)
         self.label = nn.Linear(2, cfg.d_model)
 
@@ -100,13 +100,13 @@ BLOCK_KEYS = (
 NORMS = {"mha1": "feature_attn", "mha2": "sample_attn", "mlp": "mlp"}
 
 
-class TabPFNv2Line(Family[Config]):
+class TabPFNv2Line(Family[Config], Reader[Config]):
     """Versions 2, 2.5 and 2.6."""
 
     def norm(self, cfg: Config) -> NormStyle:
         return NormStyle()
 
-    def block(self, cfg: Config) -> Block:
+    def block(self, cfg: Config, layer: int) -> Block:
         style = Style(cfg.d_model, post_norm=self.norm(cfg), d_head=cfg.d_head)
         return Block(
             cfg.d_model,
@@ -169,7 +169,7 @@ class TabPFNv2(TabPFNv2Line[TabPFNv2Config]):
     config_class = TabPFNv2Config
 
     def embed(self, cfg: TabPFNv2Config) -> Embed:
-        return TabPFNv2Embed(cfg)
+        return TabPFNv2Embed(cfg, cfg.columns_per_token)
 
     def recipe(self, cfg: TabPFNv2Config) -> scaling.Recipe:
         return tabpfn.recipe(cfg.task, "auto")

@@ -41,7 +41,7 @@ class TabPFNv25Embed(TabPFNv2Embed):
     packaged_codes: Float[Tensor, "token d_code"] | None
 
     def __init__(self, cfg: TabPFNv25Config) -> None:
-        super().__init__(cfg, cfg.n_thinking)
+        super().__init__(cfg, cfg.columns_per_token, cfg.n_thinking)
         if cfg.d_encoder:
             self.features = two_layers(2 * self.group_size, cfg.d_encoder, cfg.d_model, bias=False)
         fits = self.position.in_features == PACKAGED_CODES[1]

@@ -18,7 +18,7 @@ from hooked_tabular.data.encoder import encode
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table, check_for_gradients
 from hooked_tabular.errors import InputError, check_choice
-from hooked_tabular.families import FAMILIES
+from hooked_tabular.families import family_of
 from hooked_tabular.system import memory
 
 
@@ -31,16 +31,16 @@ class Network(HookedModule):
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
         self.cfg = cfg
-        self.family = FAMILIES[cfg.family]
+        self.family = family_of(cfg)
         with seeded(cfg.seed):
             self.embed = self.family.embed(cfg)
             stages = self.family.front_stages(cfg)
-            stages["blocks"] = [self.family.block(cfg) for _ in range(cfg.n_layers)]
+            stages["blocks"] = [self.family.block(cfg, layer) for layer in range(cfg.n_layers)]
             self.stages = tuple(stages)
             for stage, blocks in stages.items():
                 self.add_module(stage, nn.ModuleList(blocks))
             self.unembed = self.family.unembed(cfg)
-        self.to(torch.empty(0).device)
+        self.to(torch.empty(0).device).eval()
         self.running_order()  # which names the points, and refuses a block that cannot run
 
     def stage_of(self, name: str) -> str:
@@ -96,6 +96,10 @@ class Network(HookedModule):
     def layouts(self, inputs: Table | Inputs) -> dict[str, Layout]:
         """The layout that each stage has for these inputs."""
         inputs = self.encode(inputs)
+        if (most := self.embed.max_columns) is not None and len(inputs.columns) > most:
+            raise InputError(
+                f"The table has {len(inputs.columns)} columns, and this model takes at most {most}."
+            )
         n_classes = context_classes = None
         if self.cfg.task == "classification":
             n_classes = tuple(map(len, inputs.classes))

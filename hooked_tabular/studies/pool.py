@@ -51,8 +51,13 @@ class Pool:
         report_left_out(self.left_out, bool(own))
         samples = sample_tables(subjects[0].cfg.task, seed=seed) if len(own) == 1 else {}
         samples = {f"scikit-learn/{name}": table for name, table in samples.items()}
-        for subject, (name, table) in product(reversed(subjects), samples.items()):
-            self.encoded[subject.key].setdefault(name, encoded_hash(subject.load(), table))
+        for subject, (name, table) in product(reversed(subjects), tuple(samples.items())):
+            if _unusable(subject.load(), table, here):  # too many classes or columns for it
+                samples.pop(name, None)
+            else:
+                self.encoded[subject.key].setdefault(name, encoded_hash(subject.load(), table))
+        if len(own) == 1 and not samples:
+            raise InputError("The model takes none of scikit-learn's tables: give it a second one.")
         self.tables = samples | own
         self.hashes = {name: table_hash(table) for name, table in self.tables.items()}
         self.donors = {name: choose_donors(name, list(self.tables), n_donors, seed) for name in own}

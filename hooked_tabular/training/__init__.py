@@ -1,5 +1,6 @@
-"""Training small models from scratch, as the bundled ones were."""
+"""Training small models from scratch, as the bundled ones were, and fine-tuning any model."""
 
-from hooked_tabular.training.loop import mini_config, train
+from hooked_tabular.training.configs import mini_config
+from hooked_tabular.training.loop import train
 
 __all__ = ["mini_config", "train"]

@@ -1,5 +1,7 @@
-"""Train a small model from scratch on the synthetic prior."""
+"""The training loop, which can be stopped and resumed."""
 
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,129 +9,173 @@ from typing import Any
 import numpy as np
 import torch
 from tqdm import tqdm
+from xxhash import xxh3_64_hexdigest
 
-from hooked_tabular.components.attention import Attention, SampleAttention
-from hooked_tabular.components.mlp import MLP
-from hooked_tabular.components.readouts import BarDistribution
-from hooked_tabular.core.config import ModelConfig, Task
-from hooked_tabular.data import prior
-from hooked_tabular.errors import InputError
-from hooked_tabular.families import BundledConfig
+from hooked_tabular.core.config import ModelConfig
+from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.table import Table
+from hooked_tabular.errors import InputError, naming
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.system.devices import Device, choose_device
 from hooked_tabular.system.storage import replacing
-from hooked_tabular.training import batches
+from hooked_tabular.training import batches, losses
+from hooked_tabular.training.initial import initial_model
 from hooked_tabular.training.muon import Muon
 
-BUNDLED_STEPS = {"classification": 10_000, "regression": 8_000}
-N_BUCKETS = 128
-MUON_RATE, ADAM_RATE = 0.005, 0.002
+STEPS = {"classification": 10_000, "regression": 8_000}
+RATE, MUON_FACTOR = 0.002, 2.5
+FINE_TUNING_STEPS, FINE_TUNING_RATE = 200, 1e-4
 WARM_UP_STEPS = 50
 CHECKPOINT_EVERY = 100
+LEAST_ROWS = 8
 
-
-def mini_config(task: Task, n_layers: int = 6, d_model: int = 64, n_heads: int = 4) -> ModelConfig:
-    """The bundled models' architecture, at their size by default."""
-    if d_model % n_heads:
-        raise InputError(f"The width, {d_model}, must be a multiple of the {n_heads} heads.")
-    return BundledConfig(
-        task=task,
-        n_layers=n_layers,
-        d_model=d_model,
-        n_heads=n_heads,
-        d_head=d_model // n_heads,
-        d_mlp=4 * d_model,
-        d_out=prior.MAX_CLASSES if task == "classification" else N_BUCKETS,
-    )
-
-
-@torch.no_grad()
-def initial_model(cfg: ModelConfig, seed: int) -> HookedTabularTransformer:
-    """Random weights under which rows already attend to rows like them, which starts learning."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        model = HookedTabularTransformer(cfg)
-        std = cfg.d_model**-0.5
-        for name, weight in model.embed.named_parameters():
-            weight.normal_(0, 0.15 if name.startswith("position") else 0.6)
-        for module in model.modules():
-            if isinstance(module, MLP):
-                module.W_in.normal_(0, std)
-                module.W_out.normal_(0, std / 8)
-            elif isinstance(module, Attention):
-                for weight in (module.W_Q, module.W_K, module.W_V):
-                    weight.normal_(0, std)
-                module.W_O.normal_(0, std / 3)
-            elif isinstance(module, BarDistribution):
-                module.borders.copy_(torch.linspace(-2.2, 2.2, cfg.d_out + 1).sinh() * 1.35)
-            if isinstance(module, SampleAttention):
-                # Test rows read head 0, so every head starts near it.
-                module.W_K.copy_(0.9 * module.W_K[0] + 0.3 * module.W_K.roll(1, dims=1))
-                module.W_V.copy_(0.9 * module.W_V[0] + 0.3 * module.W_V.roll(1, dims=1))
-                module.W_Q.copy_(0.9 * module.W_K[0] + 0.4 * module.W_Q)
-    return model
+Tables = Table | Iterable[Table] | Mapping[str, Table]
 
 
 def train(
-    cfg: ModelConfig,
+    cfg: ModelConfig | HookedTabularTransformer,
     steps: int | None = None,
     seed: int = 0,
     out: str | Path | None = None,
     device: Device = None,
     progress: bool = True,
+    tables: Tables | None = None,
+    learning_rate: float | None = None,
 ) -> HookedTabularTransformer:
-    """Train on `steps` fresh batches, by default as many as the bundled model saw.
+    """Train a model of any family's config from scratch, or fine-tune a copy of a model.
 
-    With `out`, progress and the finished model are saved in that folder, and the same call resumes
-    after a stop.
+    Args:
+        cfg: The config, or the model.
+        steps: Batches. By default 10,000 for a classifier, 8,000 for a regressor, and 200 to
+            fine-tune.
+        out: A folder for the progress and the finished model. The same call resumes after a stop.
+        tables: Train on random splits of these tables' context rows, and not on the prior. Their
+            test rows are never used.
+        learning_rate: AdamW's peak, by default 0.002, or 0.0001 to fine-tune. From scratch, the
+            blocks' matrices go to Muon at 2.5 times that.
     """
-    steps = BUNDLED_STEPS[cfg.task] if steps is None else steps
-    device = choose_device(device)
-    model = initial_model(cfg, seed).to(device)
-    in_blocks = [weight for block in model.blocks for weight in block.parameters()]
-    outside = [*model.embed.parameters(), *model.unembed.parameters()]
-    optimisers = {
-        MUON_RATE: Muon(in_blocks, MUON_RATE, weight_decay=0.03),
-        ADAM_RATE: torch.optim.AdamW(outside, ADAM_RATE, betas=(0.9, 0.98), weight_decay=0),
-    }
+    source = cfg if isinstance(cfg, HookedTabularTransformer) else None
+    model = _starting_model(cfg, seed).to(device := choose_device(device))
+    if steps is None:
+        steps = STEPS[model.cfg.task] if source is None else FINE_TUNING_STEPS
+    rate = learning_rate
+    if rate is None:
+        rate = RATE if source is None else FINE_TUNING_RATE
+    if steps < 1 or not rate > 0:
+        raise InputError(f"steps and learning_rate must be positive, not {steps} and {rate}.")
+    encoded = None if tables is None else _encoded(model, tables)
+    optimisers = _optimisers(model, rate, from_scratch=source is None)
     parts: list[Any] = [model, *optimisers.values()]
-    settings = {"cfg": asdict(cfg), "steps": steps, "seed": seed}
-    start = 0
+    settings = {
+        "cfg": asdict(model.cfg),
+        "steps": steps,
+        "seed": seed,
+        "learning_rate": learning_rate,
+        "weights": None if source is None else source.weights_hash(),
+        "tables": None if encoded is None else list(map(_context_hash, encoded)),
+    }
     checkpoint = None if out is None else _checkpoint_in(Path(out))
-    if checkpoint is not None and checkpoint.exists():
-        saved = torch.load(checkpoint, map_location=device, weights_only=True)
-        if saved["settings"] != settings:
-            raise InputError(f"{checkpoint} is from a run with other settings: {saved['settings']}")
-        start = saved["step"]
-        for part, state in zip(parts, saved["states"], strict=True):
-            part.load_state_dict(state)
+    start = 0 if checkpoint is None else _resume(checkpoint, settings, parts, device)
 
-    classify = cfg.task == "classification"
-    draw_loss = batches.classification_loss if classify else batches.regression_loss
     bar = tqdm(range(start, steps), "training", steps, initial=start, disable=not progress)
     for step in bar:
-        done = step / steps
-        loss = draw_loss(model, np.random.default_rng([seed, step]), done)
+        done, rng = step / steps, np.random.default_rng([seed, step])
+        if encoded is None:
+            batch = batches.from_prior(model, rng, done if source is None else 1.0)
+        else:
+            batch = batches.from_tables(encoded, model.cfg.task == "classification", rng)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(rng.integers(2**63))  # for a family with dropout
+            loss = losses.loss(model, batch)
         model.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, error_if_nonfinite=True)
-        for rate, optimiser in optimisers.items():
-            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / WARM_UP_STEPS, 1 - done)
+        if not torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).isfinite():
+            raise InputError(f"The gradient of step {step} is not finite. Lower the learning rate.")
+        for peak, optimiser in optimisers.items():
+            optimiser.param_groups[0]["lr"] = peak * min((step + 1) / WARM_UP_STEPS, 1 - done)
             optimiser.step()
         bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
         if checkpoint is not None and ((step + 1) % CHECKPOINT_EVERY == 0 or step + 1 == steps):
             states = [part.state_dict() for part in parts]
             with replacing(checkpoint) as path:
                 torch.save({"settings": settings, "step": step + 1, "states": states}, path)
-    model.zero_grad()
+    model.eval().zero_grad()
     if out is not None:
         model.save_pretrained(out)
     return model
 
 
+def _starting_model(
+    start: ModelConfig | HookedTabularTransformer, seed: int
+) -> HookedTabularTransformer:
+    if isinstance(start, ModelConfig):
+        model = initial_model(start, seed)
+    elif not isinstance(start, HookedTabularTransformer):
+        raise InputError(f"train takes a config or a model, not {start!r}.")
+    elif start.hooked:
+        raise InputError("The model has hooks attached, which the saved result would not have.")
+    else:
+        model = deepcopy(start).float()
+        model.checkpoint = None
+    if model.cfg.task == "classification" and model.cfg.d_out < 2:
+        raise InputError("A classifier needs a d_out of at least 2.")
+    if not any(weight.requires_grad for weight in model.parameters()):
+        raise InputError("Every weight of the model is frozen.")
+    return model.train()
+
+
+def _optimisers(
+    model: HookedTabularTransformer, rate: float, from_scratch: bool
+) -> dict[float, torch.optim.Optimizer]:
+    """Each under its peak rate."""
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    optimisers: dict[float, torch.optim.Optimizer] = {}
+    if from_scratch and (matrices := [weights.pop(n) for n in list(weights) if ".W_" in n]):
+        optimisers[MUON_FACTOR * rate] = Muon(matrices, MUON_FACTOR * rate, weight_decay=0.03)
+    optimisers[rate] = torch.optim.AdamW(weights.values(), rate, (0.9, 0.98), weight_decay=0)
+    return optimisers
+
+
+def _encoded(model: HookedTabularTransformer, tables: Tables) -> list[Inputs]:
+    if not isinstance(tables, Mapping):
+        listed = [tables] if isinstance(tables, Table) else tables
+        tables = {f"Table {i}": table for i, table in enumerate(listed)}
+    encoded = []
+    for name, table in tables.items():
+        with naming(name):
+            inputs = model.encode(table).single()
+            model.layouts(inputs)  # refuses what the model cannot take
+            if inputs.n_context < LEAST_ROWS:
+                raise InputError(f"Training needs at least {LEAST_ROWS} context rows to split.")
+            encoded.append(inputs.to("cpu"))
+    if not encoded:
+        raise InputError("tables is empty.")
+    return encoded
+
+
+def _context_hash(table: Inputs) -> str:
+    parts = table.x[:, : table.n_context], table.y_context
+    return xxh3_64_hexdigest(b"".join(part.numpy().tobytes() for part in parts))
+
+
 def _checkpoint_in(folder: Path) -> Path:
     checkpoint = folder / "training.pt"
-    folder.mkdir(parents=True, exist_ok=True)
-    if not checkpoint.exists() and any(folder.glob("[!.]*")):
+    if folder.is_file() or (not checkpoint.exists() and any(folder.glob("[!.]*"))):
         raise InputError(f"{folder} holds other files. Choose an empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
     return checkpoint
+
+
+def _resume(
+    checkpoint: Path, settings: dict[str, Any], parts: list[Any], device: torch.device
+) -> int:
+    """Restore the model and its optimisers, and give the number of steps done."""
+    if not checkpoint.exists():
+        return 0
+    saved = torch.load(checkpoint, map_location=device, weights_only=True)
+    stored = saved["settings"]
+    if other := {name: stored.get(name) for name in settings if stored.get(name) != settings[name]}:
+        raise InputError(f"{checkpoint} is from a run with other settings: {other}")
+    for part, state in zip(parts, saved["states"], strict=True):
+        part.load_state_dict(state)
+    return saved["step"]

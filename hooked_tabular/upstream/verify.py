@@ -11,6 +11,7 @@ from hooked_tabular.data.table import Table
 from hooked_tabular.errors import CheckpointError, InputError, MissingPackageError
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.model.loading import read, saved
+from hooked_tabular.upstream.export import exported
 from hooked_tabular.upstream.limix import LimiXReference
 from hooked_tabular.upstream.mitra import MitraReference
 from hooked_tabular.upstream.reference import Reference
@@ -53,15 +54,17 @@ class Verification:
 
 
 def reference_for(model: HookedTabularTransformer) -> Reference:
-    """The model's checkpoint in its publisher's module."""
-    if model.checkpoint is None or saved.is_ours(read.read(model.checkpoint).config):
+    """The model's checkpoint in its publisher's module. One of ours is rewritten in its layout."""
+    if model.cfg.family not in REFERENCES:
         raise CheckpointError(
-            "Verifying needs a checkpoint in its publisher's layout. The bundled models and "
-            "save_pretrained folders are in our own, which the publisher's code cannot read."
+            f"There is no publisher's package to verify a {model.cfg.family} model against. "
+            "custom.check(model, reference=module) compares it with a module that you give."
         )
-    reference = REFERENCES[model.cfg.family]
+    path, reference = model.checkpoint, REFERENCES[model.cfg.family]
+    if path is None or saved.is_ours(read.read(path).config):
+        path = exported(model)
     try:
-        return reference(model.checkpoint, model.cfg)
+        return reference(path, model.cfg)
     except ImportError as error:
         raise MissingPackageError(
             f"The publisher's code cannot be imported ({error}). Install it with:\n"
@@ -74,7 +77,7 @@ def verify(model: HookedTabularTransformer, table: Table | Inputs | None = None)
     if model.dtype != torch.float32:
         raise InputError(f"Parity is defined in float32, and the model is in {model.dtype}.")
     reference = reference_for(model)
-    inputs = model.encode(_sample_table(model) if table is None else table)
+    inputs = model.encode(sample_table(model) if table is None else table)
     errors, sizes = compare(model, reference, inputs)
     return Verification(f"{reference.package} {version(reference.package)}", errors, sizes)
 
@@ -99,12 +102,15 @@ def compare(
     return errors, {name: theirs.abs().max().item() for name, (_, theirs) in pairs.items()}
 
 
-def _sample_table(model: HookedTabularTransformer) -> Table:
+def sample_table(model: HookedTabularTransformer, n_context: int = 90, n_test: int = 30) -> Table:
+    """Numbers, categories and missing cells, in as many columns and classes as the model takes."""
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(120, 7))
+    x = rng.normal(size=(n_context + n_test, 7))
     y = x[:, 0] * x[:, 1] + x[:, 2] + 0.3 * rng.normal(size=len(x))
     if model.cfg.task == "classification":
-        y = np.digitize(y, [-0.5, 0.5]).astype(float)
+        y = np.digitize(y, [-0.5, 0.5][: model.cfg.d_out - 1]).astype(float)
     x[:, 3] = np.digitize(x[:, 3], [-1, 0, 1])
     x[:, 4:][rng.random((len(x), 3)) < 0.05] = np.nan
-    return Table(x[:90], y[:90], x[90:], y[90:], categorical=[3])
+    x = x[:, : model.embed.max_columns]
+    parts = x[:n_context], y[:n_context], x[n_context:], y[n_context:]
+    return Table(*parts, categorical=[3] if x.shape[1] > 3 else [])

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from hooked_tabular.model.loading.registry import task_of
+from hooked_tabular.model.loading.registry import BUNDLED_NAMES, task_of
 
 # The client reads its settings when it is imported, so it runs in a process of its own.
 SCRIPT = """
@@ -94,6 +94,6 @@ def test_names_download_their_files_once_or_say_why_not(hub, tiny, tiny_path):
 
     assert hashes == 2 * [tiny(SERVED[name][0], task_of(name)).weights_hash() for name in SERVED]
     assert sorted(downloads) == sorted(files)
-    assert set(cached) == {"mini-classifier", "mini-regressor", *SERVED}
+    assert set(cached) == {*BUNDLED_NAMES, *SERVED}
     for part in ("finetuned-zk73skhh.ckpt", "Prior-Labs/TabPFN-v2-clf", "403", "local path"):
         assert part in refusal

@@ -1,13 +1,17 @@
 """`hooked-tabular verify` and `hooked-tabular models`."""
 
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
-from helpers import bundled
+from helpers import assert_same, bundled
 
+from hooked_tabular import CustomConfig, HookedTabularTransformer, estimator_for
+from hooked_tabular.core.config import TASKS
 from hooked_tabular.errors import CheckpointError
 from hooked_tabular.model.loading.registry import MODELS
+from hooked_tabular.studies.tables import sample_tables
 from hooked_tabular.upstream import verify
 from hooked_tabular.upstream.reference import import_alone
 
@@ -47,9 +51,37 @@ def test_importing_a_reference_leaves_no_empty_package_behind():
     assert "tabtune" not in sys.modules
 
 
-def test_our_own_format_cannot_be_verified():
-    with pytest.raises(CheckpointError, match="publisher's layout"):
-        verify.verify(bundled("mini-classifier"))
+@pytest.mark.parametrize("name", ["mini-staged-classifier", "mini-classifier", "mini-regressor"])
+def test_trained_weights_give_the_same_in_the_publishers_module(name):
+    result = verify.verify(bundled(name))
+    assert result.passed
+    assert result.sizes["output"] > 1
+
+
+def test_the_staged_classifier_runs_in_its_publishers_estimator():
+    table = sample_tables("classification")["wine"]
+    alone = {"norm_methods": "none", "feat_shuffle_method": "none", "class_shuffle_method": "none"}
+    exact = {"use_amp": False, "softmax_temperature": 1.0}
+    estimator = estimator_for("mini-staged-classifier", n_estimators=1, **alone, **exact)
+    theirs = estimator.fit(table.X_context, table.y_context).predict_proba(table.X_test)
+    assert_same(bundled("mini-staged-classifier").predict_proba(table), theirs)
+
+
+@pytest.mark.parametrize(("family", "task"), [("tabicl-v1", TASKS[0]), ("tabicl-v2", TASKS[1])])
+def test_a_saved_model_is_verified_in_its_publishers_layout(tiny, family, task, tmp_path):
+    tiny(family, task).save_pretrained(tmp_path)
+    assert verify.verify(HookedTabularTransformer.from_pretrained(tmp_path)).passed
+
+
+def test_what_no_publisher_can_run_is_refused(tiny):
+    sizes = {"n_layers": 1, "d_model": 8, "n_heads": 2, "d_head": 4, "d_mlp": 8, "d_out": 3}
+    for cfg, message in (
+        (CustomConfig(task="classification", **sizes), "custom.check"),
+        (tiny("mitra").cfg, "cannot be written in a publisher's layout"),
+        (replace(tiny().cfg, d_mlp=7), "cannot hold this model"),
+    ):
+        with pytest.raises(CheckpointError, match=message):
+            verify.verify(HookedTabularTransformer(cfg))
 
 
 def test_models_lists_names_sizes_and_terms(command, capsys):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from torch import Tensor
@@ -13,6 +14,7 @@ from hooked_tabular.core.config import ModelConfig, Task
 from hooked_tabular.core.hooks import HookedModule
 from hooked_tabular.core.layout import WHOLE, Crop, Layout, Resid
 from hooked_tabular.core.run import Run
+from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.scaling import Recipe
 from hooked_tabular.families.shared.keymap import Key
@@ -34,6 +36,9 @@ class Checkpoint:
 
 class Embed(HookedModule, ABC):
     """Everything between the inputs and the first stage, and between one stage and the next."""
+
+    max_columns: int | None = None
+    """The most columns that it takes, if there is such a limit."""
 
     @abstractmethod
     def group(self, inputs: Inputs) -> Groups:
@@ -57,33 +62,46 @@ class Embed(HookedModule, ABC):
 
 
 class Family(ABC, Generic[Config]):
-    """How to build one architecture from the shared components, and read its publisher's files."""
+    """How to build one architecture from the shared components."""
 
     config_class: type[Config]
+    """A dataclass, whose class attribute `family` is this family's name."""
 
     @abstractmethod
-    def embed(self, cfg: Config) -> Embed: ...
+    def embed(self, cfg: Config) -> Embed:
+        """What turns the inputs into the first stream."""
 
     def front_stages(self, cfg: Config) -> dict[str, list[Block]]:
         """The stacks that come before `blocks`, in order."""
         return {}
 
     @abstractmethod
-    def block(self, cfg: Config) -> Block: ...
+    def block(self, cfg: Config, layer: int) -> Block:
+        """The block at this place in `blocks`."""
 
     @abstractmethod
-    def unembed(self, cfg: Config) -> Unembed: ...
+    def unembed(self, cfg: Config) -> Unembed:
+        """The head."""
 
-    @abstractmethod
     def recipe(self, cfg: Config) -> Recipe:
-        """The part of the publisher's preprocessing that the checkpoint needs."""
+        """What is done to a table's cells and target before the network sees them.
+
+        By default gaps are filled with the mean, and cells are standardised and clipped at 100.
+        """
+        clip = partial(scaling.clip, limit=100.0)
+        return Recipe((scaling.impute_mean, scaling.standardise, clip), scaling.standardise)
+
+
+class Reader(ABC, Generic[Config]):
+    """How to read a publisher's files. `from_pretrained` asks each family that is also a reader."""
 
     @abstractmethod
-    def recognises(self, checkpoint: Checkpoint) -> bool: ...
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        """Whether the file is one of this family's."""
 
     @abstractmethod
     def read_config(self, checkpoint: Checkpoint, task: Task | None) -> Config:
-        """`task` matters only where one file holds both heads."""
+        """`task` matters only where the file does not settle it."""
 
     @abstractmethod
     def keys(self, cfg: Config, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:

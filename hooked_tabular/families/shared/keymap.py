@@ -61,6 +61,18 @@ def out_of_heads(source: str) -> list[Key]:
     ]
 
 
+TORCH_ATTENTION_KEYS = (
+    Key(
+        "in_proj_weight",
+        ("W_Q", "W_K", "W_V"),
+        "(qkv head d_head) d_model -> qkv head d_model d_head",
+    ),
+    Key("in_proj_bias", ("b_Q", "b_K", "b_V"), "(qkv head d_head) -> qkv head d_head"),
+    *out_of_heads("out_proj"),
+)
+"""An `nn.MultiheadAttention`."""
+
+
 def fused_heads(qkv: str, out: str) -> list[Key]:
     """Projections without biases that are stored with their head axis, the first three stacked."""
     axes = "qkv head d_head d_model -> qkv head d_model d_head"
@@ -79,11 +91,12 @@ def check_names(keys: Sequence[Key], stored: Iterable[str]) -> None:
 
 
 def revert(keys: Sequence[Key], ours: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Our tensors as the publisher stores them. Each key must have at most one target."""
+    """Our tensors as the publisher stores them."""
     stored = {}
     for key in (key for key in keys if key.targets):
-        [name], sides = key.targets, (key.axes or "... -> ...").split("->")
-        stored[key.source] = rearrange(ours[name], "->".join(sides[::-1])).contiguous()
+        parts, sides = [ours[name] for name in key.targets], (key.axes or "... -> ...").split("->")
+        joined = parts if len(parts) > 1 else parts[0]  # einops stacks a list
+        stored[key.source] = rearrange(joined, "->".join(sides[::-1])).contiguous()
     return stored
 
 

@@ -29,7 +29,7 @@ from hooked_tabular.core.run import Run
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.families.shared import cells
-from hooked_tabular.families.shared.base import Embed, Family, Groups
+from hooked_tabular.families.shared.base import Embed, Family, Groups, Reader
 from hooked_tabular.families.shared.fields import Fields
 from hooked_tabular.families.shared.keymap import Key
 
@@ -141,7 +141,7 @@ class StagedEmbed(Embed):
         return x + F.pad(labels, (0, 0, 0, run.layout.n_test))[:, :, None]
 
 
-class StagedFamily(Family[Config]):
+class StagedFamily(Family[Config], Reader[Config]):
     """Builds every stage from a style, the maps on each attention's heads, and a kind of MLP."""
 
     gated_mlp = False
@@ -163,7 +163,7 @@ class StagedFamily(Family[Config]):
             "row_blocks": [self._row_block(cfg) for _ in range(cfg.n_row_layers)],
         }
 
-    def block(self, cfg: Config) -> Block:
+    def block(self, cfg: Config, layer: int) -> Block:
         style = replace(self.style(cfg, cfg.d_model), d_head=cfg.d_head)
         maps = self.head_maps(cfg, "blocks", cfg.n_heads, cfg.d_head)
         attention = SampleAttention(style, cfg.n_heads, maps, self.test_reads(cfg))

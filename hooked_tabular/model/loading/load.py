@@ -1,16 +1,16 @@
 """From a name or a path to a model with its weights."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
-from hooked_tabular.core.config import TASKS, ModelConfig, Task
+from hooked_tabular import families
+from hooked_tabular.core.config import TASKS, Task
 from hooked_tabular.errors import CheckpointError, check_choice, nearest, some
-from hooked_tabular.families import FAMILIES
-from hooked_tabular.families.shared.base import Checkpoint
+from hooked_tabular.families.shared.base import Checkpoint, Reader
 from hooked_tabular.families.shared.keymap import Key, check_names, convert
-from hooked_tabular.model.loading import hub, prior_labs, read, saved
+from hooked_tabular.model.loading import hub, playground, prior_labs, read, saved
 from hooked_tabular.model.loading.registry import MODELS, task_of
 from hooked_tabular.model.network import Network
 from hooked_tabular.system import memory
@@ -40,7 +40,8 @@ def load(
         path = _existing(name_or_path)
     try:
         path = read.weights_file(path, task)
-        return build(model_class, read.read(path), task, device, dtype), path
+        checkpoint = playground.completed(read.read(path), path, task)
+        return build(model_class, checkpoint, task, device, dtype), path
     except (CheckpointError, OSError) as error:
         raise CheckpointError(f"Cannot load {path}: {error}.") from None
 
@@ -54,12 +55,14 @@ def build(
 ) -> Model:
     """Allocate the model, and copy the stored tensors in one at a time."""
     model, keys = plan(model_class, checkpoint, task)
+    if whole := _has_unsaved_tensors(model):
+        model = model_class(model.cfg)
     # Buffers are constants such as bucket borders, which half precision would spoil.
     for weight in model.parameters():
         weight.data = weight.data.to(dtype)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     memory.require(size, device, "This model", "dtype=torch.bfloat16 halves the size of float32.")
-    state = model.to_empty(device=device).state_dict()
+    state = (model.to(device) if whole else model.to_empty(device=device)).state_dict()
     for name, tensor in convert(keys, checkpoint.tensors, state):
         state.pop(name).copy_(tensor.detach())
     for name in state.keys() & prior_labs.PACKAGED:
@@ -67,6 +70,17 @@ def build(
     if state:
         raise CheckpointError(f"nothing in it gives {some(state)}")
     return model.eval()
+
+
+def _has_unsaved_tensors(model: Network) -> bool:
+    """Whether building the model makes something that no file holds: a constant, or a tie."""
+    every = [tensor for _, tensor in model.named_parameters(remove_duplicate=False)]
+    attributes = (value for module in model.modules() for value in vars(module).values())
+    return (
+        len(every) > len(list(model.parameters()))
+        or not dict(model.named_buffers()).keys() <= model.state_dict().keys()
+        or any(isinstance(value, torch.Tensor) for value in attributes)
+    )
 
 
 def _existing(name_or_path: str | Path) -> Path:
@@ -83,9 +97,9 @@ def plan(
     model_class: type[Model], checkpoint: Checkpoint, task: Task | None
 ) -> tuple[Model, list[Key]]:
     """A model without storage that fits the checkpoint, and where each stored tensor goes."""
-    ours = saved.is_ours(checkpoint.config)
+    reader = None if saved.is_ours(checkpoint.config) else _reader_of(checkpoint)
     try:
-        cfg = saved.config_of(checkpoint.config) if ours else _published_config(checkpoint, task)
+        cfg = reader.read_config(checkpoint, task) if reader else saved.config_of(checkpoint.config)
         with torch.device("meta"):
             model = model_class(cfg)
     except CheckpointError:
@@ -95,16 +109,19 @@ def plan(
     if task not in (None, cfg.task):
         raise CheckpointError(f"it is a model for {cfg.task}, not for {task}")
     names, stored = list(model.state_dict()), list(checkpoint.tensors)
-    keys = [Key(name, [name]) for name in names] if ours else model.family.keys(cfg, stored, names)
+    keys = reader.keys(cfg, stored, names) if reader else [Key(name, [name]) for name in names]
     check_names(keys, stored)
     return model, keys
 
 
-def _published_config(checkpoint: Checkpoint, task: Task | None) -> ModelConfig:
-    for family in FAMILIES.values():
-        if family.recognises(checkpoint):
-            return family.read_config(checkpoint, task)
+def _reader_of(checkpoint: Checkpoint) -> Reader[Any]:
+    tried = []
+    for name in families.names():
+        if isinstance(family := families.find(name), Reader):
+            if family.recognises(checkpoint):
+                return family
+            tried.append(name)
     raise CheckpointError(
-        f"its layout is not that of a published {', '.join(FAMILIES)} file. Its architecture "
+        f"its layout is not that of a published {', '.join(tried)} file. Its architecture "
         f"name is {checkpoint.architecture!r}, and its tensors are {some(checkpoint.tensors, 3)}"
     )

@@ -19,6 +19,8 @@ from hooked_tabular.system.formats import LazyTensors
 
 HEADER_KEYS = ("config", "architecture_name", "inference_config")
 """What a safetensors file without a config beside it holds as JSON in its header."""
+PLAYGROUND = "nanotabpfn"
+"""The architecture of a file that has the two entries which TFM-Playground writes."""
 
 
 def weights_file(path: Path, task: Task | None) -> Path:
@@ -60,16 +62,29 @@ def read(file: Path) -> Checkpoint:
     raise CheckpointError("it is neither a safetensors file nor a torch checkpoint")
 
 
-def _read_torch(file: Path) -> Checkpoint:
+def torch_content(file: Path) -> Any:
     try:
-        content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+        return torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except pickle.UnpicklingError:
         raise CheckpointError(
             "it holds objects other than tensors and plain data, and loading those could run code"
         ) from None
     except Exception as error:  # a damaged pickle fails in many ways
         raise CheckpointError(f"it is damaged, cut short or not a checkpoint ({error})") from None
-    checkpoint = _checkpoint(content if isinstance(content, Mapping) else {})
+
+
+def _read_torch(file: Path) -> Checkpoint:
+    content = torch_content(file)
+    match content:
+        case {"architecture": Mapping() as config, "model": Mapping() as tensors}:
+            checkpoint = Checkpoint(config, tensors, PLAYGROUND)
+        case {"feature_encoder.linear_layer.weight": _}:
+            raise CheckpointError(
+                "it holds nanoTabPFN's weights alone, which do not say how many heads there are. "
+                "Load the run's latest_checkpoint.pth"
+            )
+        case _:
+            checkpoint = _checkpoint(content if isinstance(content, Mapping) else {})
     if others := [name for name, x in checkpoint.tensors.items() if not isinstance(x, Tensor)]:
         raise CheckpointError(f"the entries {some(others)} of its state_dict are not tensors")
     return checkpoint

@@ -6,6 +6,7 @@ from pathlib import Path
 from hooked_tabular.core.config import Task
 
 BUNDLED = Path(__file__).parents[2] / "weights"
+BUNDLED_NAMES = ("mini-classifier", "mini-regressor", "mini-staged-classifier")
 
 
 @dataclass(frozen=True)
@@ -128,8 +129,7 @@ TABPFN_V3_5_MULTICLASS = _gated("v3.5", "tabpfn-v3.5-20260909_multiclass.safeten
 TABPFN_V3_5_FAST = _gated("v3.5-fast", "tabpfn-v3.5-fast-20260909.safetensors", 334)
 
 MODELS = {
-    "mini-classifier": Source(None, "mini-classifier/model.safetensors", 2, APACHE),
-    "mini-regressor": Source(None, "mini-regressor/model.safetensors", 2, APACHE),
+    **{name: Source(None, f"{name}/model.safetensors", 2, APACHE) for name in BUNDLED_NAMES},
     **_tabpfn("v2", "classifier", 29, {"": "", **TABPFN_V2_CLASSIFIERS}),
     **_tabpfn("v2", "regressor", 44, {"": "", **TABPFN_V2_REGRESSORS}),
     **_tabpfn("v2.5", "classifier", 43, _endings("v2.5", *TABPFN_V2_5_CLASSIFIERS)),

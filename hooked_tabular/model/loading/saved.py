@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
+from hooked_tabular import families
 from hooked_tabular.core.config import ModelConfig
-from hooked_tabular.errors import CheckpointError, some
-from hooked_tabular.families import FAMILIES
+from hooked_tabular.errors import CheckpointError, InputError, some
 from hooked_tabular.system.formats import Format
 from hooked_tabular.system.storage import replacing
 
@@ -67,12 +67,12 @@ def check(file: Path, header: Mapping[str, str], config: Mapping[str, Any]) -> N
 
 def config_of(config: Mapping[str, object]) -> ModelConfig:
     _version(config)
-    if (family := config.get("family")) not in FAMILIES:
-        raise CheckpointError(
-            f"it is a {family!r} model, and this release reads {list(FAMILIES)}. "
-            "Upgrade hooked_tabular"
-        )
-    return FAMILIES[str(family)].config_class(**config["config"])  # type: ignore[arg-type]
+    try:
+        family = families.find(str(config.get("family")))
+    except InputError as error:
+        reason = str(error).rstrip(".")
+        raise CheckpointError(reason[0].lower() + reason[1:]) from None
+    return family.config_class(**config["config"])  # type: ignore[arg-type]
 
 
 def _version(config: Mapping[str, Any]) -> int:
