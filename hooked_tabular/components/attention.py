@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import torch.nn.functional as F
 from einops import einsum
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from hooked_tabular.components.kernels import (
     fused_attention,
     join,
     linear,
+    with_key_bias,
 )
 from hooked_tabular.components.sublayer import ANYTHING, Mixes, Style, Sublayer
 from hooked_tabular.components.weights import random_weight
@@ -99,17 +101,24 @@ class Attention(Sublayer, Projections):
             keyed = self.hook_source((self.source_norm or self.pre_norm.fused)(source[0]), run)
         else:
             keyed = self.key_positions(x, run)
+        k, v = self.keys_and_values(keyed)
+        q, k, scale = self._queries_and_keys(x, k, run, keep)
+        k, v = self.hook_k(k, run), self.hook_v(v, run)
+        z = self._attend(self.pairings(q, k, v, keyed, run), scale, run)
+        return self.project(self.hook_z(z, run), run)
+
+    def _queries_and_keys(
+        self, x: Resid, k: Heads, run: Run, keep: Crop
+    ) -> tuple[Heads, Heads, float]:
+        """Both after the head maps, and the factor that their product still lacks."""
         asking = x if "tokens" in self._maps_mix() else keep(x)
         q = join([to_heads(part, w.W_Q, w.b_Q) for part, w in self.by_weights(asking, run)])
-        k, v = self.keys_and_values(keyed)
         for head_map in self.head_maps.values():
             q, k = head_map(q, k)
         q, scale = keep(q), self.scale
         if run.sees(self.hook_q):  # else the kernel scales, which saves a pass
             q, scale = self.hook_q(q * scale, run), 1.0
-        k, v = self.hook_k(k, run), self.hook_v(v, run)
-        z = self._attend(self.pairings(q, k, v, keyed, run), scale, run)
-        return self.project(self.hook_z(z, run), run)
+        return q, k, scale
 
     def weights_for(self, test_rows: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The W_Q, W_K, W_V and W_O that a test row's query meets, or any other row's."""
@@ -142,6 +151,9 @@ class Attention(Sublayer, Projections):
 
     def _attend(self, pairings: Pairings, scale: float, run: Run) -> Heads:
         axis = self.mixed_axis
+        if run.row_bias is not None and "key_row" in self.hook_k.axes:
+            bias = F.pad(run.row_bias / scale, (run.layout.n_thinking, 0))
+            pairings = [(*with_key_bias(q, k, bias), v) for q, k, v in pairings]
         if not (run.sees(self.hook_attn_scores) or run.sees(self.hook_pattern)):
             return join([fused_attention(q, k, v, axis, scale) for q, k, v in pairings], axis)
         queries, keys = (
@@ -211,6 +223,19 @@ class SampleAttention(Attention):
             self.test = Projections()
             self.test.add_projections(style, n_heads)
 
+    def forward(self, x: Resid, run: Run, keep: Crop, *source: Resid, reuse: bool = False) -> Resid:
+        """Kept keys and values take the source's place, so that they are tiled with the stream."""
+        if self.path in run.kept:
+            source = tuple(part[:, :, keep.tokens] for part in run.kept[self.path])
+        return super().forward(x, run, keep, *source, reuse=reuse)
+
+    def branch(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Resid:
+        if self.path not in run.kept:
+            return super().branch(x, run, keep, *source)
+        k, v = source  # as test rows read them, so the keys have been through the head maps
+        q, _, scale = self._queries_and_keys(x.contiguous(), k, run, keep)
+        return self.project(self.hook_z(self._attend([(q, k, v)], scale, run), run), run)
+
     def weights_for(self, test_rows: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         w = self.test if test_rows and self.test_reads == "own weights" else self
         heads = slice(1 if test_rows and self.test_reads == "first head" else None)
@@ -234,6 +259,15 @@ class SampleAttention(Attention):
         if q.shape[1] == n_test or (k_test is k and v_test is v):
             return [(q, k_test, v_test)]
         return [(q[:, :-n_test], k, v), (q[:, -n_test:], k_test, v_test)]
+
+
+def is_plain_row_attention(sublayer: Sublayer) -> bool:
+    """Whether it reads other rows only by the code above, which heeds a run's bias and keys."""
+    kind = type(sublayer)
+    return any(
+        isinstance(sublayer, ours) and (kind.branch, kind.forward) == (ours.branch, ours.forward)
+        for ours in (SampleAttention, InducingAttention)
+    )
 
 
 def to_heads(

@@ -84,6 +84,8 @@ class ColumnBlock(Block):
 
     def run_sublayers(self, x: Resid, run: Run, crops: list[Crop], reuse: bool) -> Resid:
         gather, inducing_mlp, read, mlp = self.sublayers.values()
+        if read.path in run.kept:  # it has its keys and values from the points already
+            return mlp(read(x, run, WHOLE), run, WHOLE)
         points = repeat(
             self.inducing, "point d -> batch point token d", batch=len(x), token=x.shape[2]
         )

@@ -99,6 +99,18 @@ def fused_attention(q: Heads, k: Heads, v: Heads, axis: int, scale: float = 1.0)
     return z.transpose(1, 2).unflatten(merge, q.shape[merge : merge + 2])[..., :width]
 
 
+def with_key_bias(q: Heads, k: Heads, bias: Float[Tensor, "batch row"]) -> tuple[Heads, Heads]:
+    """Queries and keys whose products are larger by each key row's bias, so no pattern is needed.
+
+    Each query gets a further 1, and each key its bias. An accelerator's fused kernels take only
+    widths in steps of 8, so zeros follow there.
+    """
+    extra = 1 if q.is_cpu else 8 - q.shape[-1] % 8
+    column = F.pad(bias.to(k)[:, :, None, None, None], (0, extra - 1))
+    wide_k = torch.cat([k, column.expand(*k.shape[:-1], extra)], dim=-1)
+    return F.pad(q, (0, extra), value=1), wide_k
+
+
 def _attend(q: ByHead, k: ByHead, v: ByHead, scale: float) -> ByHead:
     """Through oneDNN, this is two matrix products for each head.
 

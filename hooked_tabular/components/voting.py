@@ -7,7 +7,7 @@ from einops import einsum, rearrange
 from torch import nn
 
 from hooked_tabular.components.head_maps import HeadMap
-from hooked_tabular.components.kernels import ROW_AXIS, Heads, fused_attention
+from hooked_tabular.components.kernels import ROW_AXIS, Heads, fused_attention, with_key_bias
 from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.unembed import Output, Read, Unembed
 from hooked_tabular.core.config import ModelConfig
@@ -28,12 +28,14 @@ class QueriesAndKeys(nn.Module):
         self.shared, self.scale, self.n_heads, self.d_head = shared, scale, n_heads, d_head
         self.q, self.k = (nn.Linear(d_model, n_heads * d_head) for _ in range(2))
 
-    def forward(self, read: Read, n_context: int) -> tuple[Heads, Heads]:
+    def forward(self, read: Read, n_context: int, *kept: Heads) -> tuple[Heads, Heads]:
+        """`kept` are the keys of an earlier run, if `read` has no context rows."""
         x = self.shared(read)
         q, k = (
             rearrange(flat, "batch row (head d) -> batch row 1 head d", head=self.n_heads)
             for flat in (self.q(x[:, n_context:]), self.k(x[:, :n_context]))
         )
+        k = kept[0] if kept else k
         q, k = (q, k) if self.scale is None else self.scale(q, k)
         return q * self.d_head**-0.5, k
 
@@ -60,8 +62,10 @@ class VotingUnembed(Unembed):
     def run_decoder(self, decoder: nn.Module, read: Read, run: Run) -> Output:
         layout = run.layout
         assert layout.context_classes is not None
-        q, k = decoder(read, layout.n_context)
+        q, k = decoder(read, layout.n_context, *run.kept.get(self.path, ()))
         q, k = self.hook_q(q[:, :, 0], run), self.hook_k(k[:, :, 0], run)
+        if run.row_bias is not None:
+            q, k = (x[:, :, 0] for x in with_key_bias(q[:, :, None], k[:, :, None], run.row_bias))
         v = self.hook_v(F.one_hot(layout.context_classes, layout.axis_sizes["class"]).to(q), run)
         if run.sees(self.hook_attn_scores) or run.sees(self.hook_pattern):
             scores = einsum(q, k, "b test head d, b context head d -> b head test context")

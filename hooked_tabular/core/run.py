@@ -49,6 +49,13 @@ class Run:
     It starts with what is attached to the points. It never changes: each method gives a new run.
     """
 
+    row_bias: Tensor | None = None
+    """`[batch, context_row]`, added to every attention score that has that row as its key."""
+    kept: Mapping[str, tuple[Tensor, ...]] = {}
+    """In a run of test rows alone: by a module's path, what it kept of the context."""
+    recomputes: bool = False
+    """Whether autograd keeps only each block's input, and runs the block again on its way back."""
+
     def __init__(self, layout: Layout, points: Mapping[str, HookPoint], bare: bool = False) -> None:
         """With `bare`, what is attached to the points is left out."""
         self.layout, self.points = layout, points
@@ -78,6 +85,15 @@ class Run:
 
     def with_recorder(self, at: Iterable[str], recorder: Recorder) -> Run:
         return self._but(recorders=_extended(self.recorders, ((name, recorder) for name in at)))
+
+    def with_row_bias(self, bias: Tensor) -> Run:
+        return self._but(row_bias=bias)
+
+    def with_kept(self, kept: Mapping[str, tuple[Tensor, ...]]) -> Run:
+        return self._but(kept=kept)
+
+    def recomputing(self) -> Run:
+        return self._but(recomputes=True)
 
     def recording(self, at: Iterable[str], crop: Crop = WHOLE) -> tuple[Run, Values]:
         """A run, and a dictionary that it fills. The tensors in it must not be written to."""

@@ -5,6 +5,7 @@ from itertools import chain, pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from hooked_tabular.components.block import Block
 from hooked_tabular.components.unembed import Output
@@ -183,7 +184,7 @@ class Network(HookedModule):
             resid = self.embed(inputs, run.at(layouts[self.stages[0]]))
             for layout, following in pairwise(layouts.values()):
                 blocks, keep = self.blocks_of(layout.stage), self.embed.needs(following)
-                resid = _run_pruned(blocks, resid, run.at(layout), keep)
+                resid = run_pruned(blocks, resid, run.at(layout), keep)
                 resid = self.embed.bridge(resid, inputs, run.at(following))
         return resid
 
@@ -199,9 +200,7 @@ class Network(HookedModule):
         """Carry a run from the input of block `layer`, or of the head, to its output."""
         blocks = self.blocks_of("blocks")[layer:]
         with run.autograd(grad, resid):
-            return self.unembed.decode(
-                _run_pruned(blocks, resid, run, self.unembed.needs(run)), run
-            )
+            return self.unembed.decode(run_pruned(blocks, resid, run, self.unembed.needs(run)), run)
 
     def check_layer(self, layer: int, stage: str = "blocks") -> int:
         """A block's number, which may count from the end, as a non-negative one."""
@@ -233,6 +232,10 @@ class Network(HookedModule):
         )
         if grad:
             total = self.saved_for_backward(self, layouts)
+            if run.recomputes:
+                blocks = [block for stage in self.stages for block in self.blocks_of(stage)]
+                total = max(self.saved_for_backward(block, layouts) for block in blocks)
+                total += sum(sizes[p.name] * len(self.blocks_of(p.stage)) for p in streams)
             memory.require(total, self.device, "A run with gradients", advice)
 
     def saved_for_backward(self, part: HookedModule, layouts: Mapping[str, Layout]) -> int:
@@ -241,12 +244,15 @@ class Network(HookedModule):
         return sum(p.nbytes(layouts[p.stage], self.dtype) for p in saved)
 
 
-def _run_pruned(blocks: Sequence[Block], resid: Resid, run: Run, keep: Crop) -> Resid:
+def run_pruned(blocks: Sequence[Block], resid: Resid, run: Run, keep: Crop) -> Resid:
     """Run the blocks in order, computing only what `keep` of the last one's output depends on."""
     keeps = [keep]
     for block in reversed(blocks[1:]):
         keeps.insert(0, block.crops(keeps[0], run)[0])
     unseen = False
     for block, needed in zip(blocks, keeps, strict=False):
-        resid, unseen = block(resid, run, needed, unseen), not run.seen_in(block)
+        if run.recomputes:
+            resid = checkpoint(block, resid, run, needed, use_reentrant=False)
+        else:
+            resid, unseen = block(resid, run, needed, unseen), not run.seen_in(block)
     return resid

@@ -26,6 +26,7 @@ from hooked_tabular.model import saes, weight_views
 from hooked_tabular.model.cache import ActivationCache, ReplayingCache, View
 from hooked_tabular.model.loading import load, saved
 from hooked_tabular.model.network import Network
+from hooked_tabular.model.predictor import Predictor
 from hooked_tabular.system import checksums, memory
 from hooked_tabular.system.devices import Device, choose_device
 
@@ -249,6 +250,10 @@ class HookedTabularTransformer(Network):
         winners = zip(inputs.classes, decoded.argmax(dim=-1), strict=True)
         labels = torch.stack([classes[best] for classes, best in winners])
         return _unbatch(inputs.original_labels(labels), inputs)
+
+    def with_context(self, table: Table) -> Predictor:
+        """Run the table's context once, for a fitted scikit-learn estimator of any new rows."""
+        return Predictor(self, table)
 
 
 def _finite(decoded: Tensor) -> Tensor:
