@@ -56,20 +56,37 @@ def scorer(
     if inputs.y_test is None:
         raise InputError("Scoring needs the test rows' labels: give the table a y_test.")
     readout = model.unembed.readout
-    chosen = metric or (logit_margin if readout is None else negative_squared_error)
     if readout is None:
         if min(map(len, inputs.classes)) < 2:
             raise InputError("The context has only one class, so there is nothing to score.")
-        target = inputs.class_index(inputs.y_test)
+        against = prediction_scorer(inputs.class_index(inputs.y_test), None, metric)
     else:
-        std, mean = torch.std_mean(inputs.y_context.float(), dim=1, correction=0, keepdim=True)
-        if (std == 0).any():
-            raise InputError("The context's target is constant, so errors cannot be standardised.")
-        target = (inputs.y_test - mean) / std
+        against = prediction_scorer(inputs.y_test, inputs.y_context.float(), metric)
 
     def score(output: Output) -> Scores:
         output = output.to(torch.promote_types(output.dtype, torch.float32))
-        scores = chosen(output if readout is None else (readout(output) - mean) / std, target)
+        return against(output if readout is None else readout(output))
+
+    return score
+
+
+def prediction_scorer(
+    target: Classes | Scores,
+    context_targets: Float[Tensor, "batch context_row"] | None,
+    metric: Metric | None,
+) -> Callable[[Tensor], Scores]:
+    """The same from logits, or, given a regressor's context, from predictions in its units."""
+    chosen = metric or (logit_margin if context_targets is None else negative_squared_error)
+    if context_targets is not None:
+        std, mean = torch.std_mean(context_targets, dim=1, correction=0, keepdim=True)
+        if (std == 0).any():
+            raise InputError("The context's target is constant, so errors cannot be standardised.")
+        target = (target - mean) / std
+
+    def score(prediction: Tensor) -> Scores:
+        scores = chosen(
+            prediction if context_targets is None else (prediction - mean) / std, target
+        )
         if not isinstance(scores, Tensor) or scores.shape != target.shape:
             raise InputError(
                 f"A metric must return one score per test row, {tuple(target.shape)}, "
