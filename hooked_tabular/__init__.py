@@ -58,6 +58,7 @@ _MODULES = (
     "custom",
     "effects",
     "errors",
+    "influence",
     "intervals",
     "interventions",
     "metrics",

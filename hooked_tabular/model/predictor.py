@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,6 +19,7 @@ from hooked_tabular.core.run import HookList, named_hooks
 from hooked_tabular.data.encoder import FittedEncoding
 from hooked_tabular.data.frames import Container
 from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.data.names import match_columns
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError
 from hooked_tabular.model.kept_context import KeptContext
@@ -28,7 +30,17 @@ if TYPE_CHECKING:
 ROWS_AT_ONCE = 2048
 
 
-def with_new_rows(inputs: Inputs, frame: pd.DataFrame) -> Inputs:
+def rows_like(X: Any, name: str, columns: tuple[Hashable, ...]) -> pd.DataFrame:
+    """Rows with these columns: by name if they have names, and else by position."""
+    frame = Container(X, name).frame()
+    if hasattr(X, "columns") or isinstance(X, dict):
+        return match_columns(frame, columns, name, "the table")
+    if frame.shape[1] != len(columns):
+        raise InputError(f"{name} has {frame.shape[1]} columns, and the table has {len(columns)}.")
+    return frame.set_axis(pd.Index(columns, tupleize_cols=False), axis=1).infer_objects()
+
+
+def _with_new_rows(inputs: Inputs, frame: pd.DataFrame) -> Inputs:
     """A table's encoded context, followed by these rows in its encoding."""
     assert isinstance(inputs.encoding, FittedEncoding)
     n_context, x = inputs.n_context, inputs.encoding.features(frame).to(inputs.x)
@@ -69,14 +81,7 @@ class Predictor:
 
     def output(self, X: Any) -> Output:
         """The head's output for each new row, without temperature."""
-        frame = Container(X, "X").frame()
-        if not (hasattr(X, "columns") or isinstance(X, dict)):
-            if frame.shape[1] != self.n_features_in_:
-                raise InputError(
-                    f"X has {frame.shape[1]} columns, and the table has {self.n_features_in_}."
-                )
-            frame = frame.set_axis(pd.Index(self._columns, tupleize_cols=False), axis=1)
-        inputs = with_new_rows(self._inputs, frame.infer_objects())
+        inputs = _with_new_rows(self._inputs, rows_like(X, "X", self._columns))
         # A hook gets all rows in one call, as it would in a whole pass.
         size = inputs.n_test if self._hooks or self.model.hooked else ROWS_AT_ONCE
         places = range(inputs.n_test)

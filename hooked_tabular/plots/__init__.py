@@ -7,6 +7,7 @@ and the studies' reports are drawn by the other functions, which take plain fram
 from hooked_tabular.plots.attending import attention
 from hooked_tabular.plots.causal import effects, patching
 from hooked_tabular.plots.decoding import PROBE_SERIES, lens, probes
+from hooked_tabular.plots.influential import influence
 from hooked_tabular.plots.lines import curves
 from hooked_tabular.plots.maps import bars, heatmaps
 from hooked_tabular.plots.repair import compensation_fits, effects_scatter, shares
@@ -22,6 +23,7 @@ __all__ = [
     "effects",
     "effects_scatter",
     "heatmaps",
+    "influence",
     "lens",
     "patching",
     "probes",

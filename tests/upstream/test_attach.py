@@ -2,6 +2,8 @@
 
 import pickle
 from copy import copy
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,16 @@ from standins import FAMILIES_AND_TASKS
 from tabicl import TabICLClassifier, TabICLRegressor
 from tabpfn import TabPFNClassifier, TabPFNRegressor
 
-from hooked_tabular import attach, attention, effects, estimator_for, interventions
+from hooked_tabular import (
+    Table,
+    attach,
+    attention,
+    effects,
+    estimator_for,
+    influence,
+    interventions,
+    metrics,
+)
 from hooked_tabular.errors import InputError
 from hooked_tabular.upstream.estimators import adapter
 from hooked_tabular.upstream.tabicl import V1_SWITCHES
@@ -218,3 +229,122 @@ def test_names_without_an_estimator_are_refused():
         estimator_for("mitra-classifier")
     with pytest.raises(InputError, match="Nearest: .*mini-classifier"):
         estimator_for("mini-clasifier")
+
+
+def test_members_with_a_mirrored_target_keep_the_users_sign(fit):
+    _, y, X_test, y_test = data("regression")
+    options = {"inference_config": {"REGRESSION_TARGET_SIGN_FLIP": True}}
+    with attach(fit("tabpfn-v2", "regression", **options)) as model:
+        members = model.members(X_test, y_test)
+    signs = {round(spearmanr(inputs.y_context[0], y).statistic) for inputs in members}
+    assert signs == {-1, 1}
+    for inputs in members:
+        assert_same(inputs.original_labels(inputs.y_context[0]), y)
+        assert_same(inputs.original_labels(inputs.y_test[0]), y_test)
+
+
+@pytest.mark.parametrize("family", ["tabpfn-v2", "tabicl-v2"])
+def test_integer_column_names_are_kept(fit, family):
+    X, X_test = (x[NUMBERS].set_axis([2, 0, 1990], axis=1) for x in data("regression")[::2])
+    estimator = fit(family, "regression", 2, X)
+    with attach(estimator) as model:
+        inputs = model.members(X_test)[1]
+        with model.caching(names_filter="blocks.0.hook_write") as caches:
+            estimator.predict(X_test)
+    assert caches[0].layout.columns == (2, 0, 1990)
+    for name in (2, 0):
+        assert spearmanr(inputs.x[0, :N, inputs.columns.index(name)], X[name]).statistic > 0.999
+    assert "predict" not in vars(estimator)
+
+
+def users_table(task, n_test=2):
+    X, y, X_test, y_test = data(task)
+    X, y, X_test, y_test = (x.rename(index="r{}".format) for x in (X, y, X_test, y_test))
+    return Table(X, y, X_test[:n_test], y_test[:n_test])
+
+
+def own_score(estimator, X, classes=None):
+    """A regressor's prediction, or the margin of these classes."""
+    if classes is None:
+        return estimator.predict(X)
+    logits = torch.tensor(estimator.predict_proba(X)).log()
+    target = torch.tensor(np.searchsorted(estimator.classes_, classes))
+    return metrics.logit_margin(logits, target).numpy()
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "options"),
+    [
+        ("tabpfn-v3", "classification", {"balance_probabilities": True}),
+        ("tabpfn-v2", "classification", {"inference_config": {"SUBSAMPLE_SAMPLES": 70}}),
+        ("tabpfn-v2.5", "regression", {"inference_config": {"REGRESSION_TARGET_SIGN_FLIP": True}}),
+        ("tabpfn-v3.5", "regression", {"average_before_softmax": True}),
+        ("tabicl-v1", "classification", {"average_logits": False}),
+        ("tabicl-v2", "classification", {}),
+        ("tabicl-v2", "regression", {}),
+    ],
+)
+def test_row_influence_is_that_on_the_estimator_s_own_prediction(fit, family, task, options):
+    estimator, table = fit(family, task, 3, **options), users_table(task)
+    classes = estimator.predict(table.X_test) if task == "classification" else None
+    base = own_score(estimator, table.X_test, classes)
+    with attach(estimator) as model:
+        found = influence.rows(model, table, reduce=None, of="prediction", confirm=1)
+        assert list(found["context_row"]) == list(table.X_context.index)
+        assert list(found["row"]) == ["r120", "r121"]
+        assert_same(found["score"], base)
+        place = int(found["exact"][0].argmax("context_row"))
+
+        def changed(run):
+            with model.running(run):
+                return own_score(estimator, table.X_test, classes)
+
+        def dropping(inputs):
+            kept = inputs.ids != place
+            y = inputs.y_context[:, kept[: inputs.n_context]]
+            return model(replace(inputs, x=inputs.x[:, kept], y_context=y, row_ids=None))
+
+        def biased(size, inputs):
+            bias = size * torch.tensor(inputs.ids[None, : inputs.n_context] == place)
+            return model.complete(inputs, model.start(inputs)[1].with_row_bias(bias))
+
+        assert_same(found[0, place], (base - changed(dropping))[0])
+        slope = (changed(partial(biased, 0.05)) - changed(partial(biased, -0.05))) / 0.1
+        assert found["estimate"][0, place].item() == pytest.approx(slope[0], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("family", "task"), [("tabpfn-v2", "regression"), ("tabicl-v2", "classification")]
+)
+def test_column_influence_is_in_the_users_columns(fit, family, task):
+    estimator, table = fit(family, task, 2), users_table(task)
+    classes = estimator.predict(table.X_test) if task == "classification" else None
+    base, other = own_score(estimator, table.X_test, classes), table.X_context[1:2]
+    narrow = fit(family, task, 2, data(task)[0].drop(columns="job"))
+    with attach(estimator) as model:
+        options = {"reduce": None, "of": "prediction"}
+        values = influence.columns(model, table, background=other, **options)
+        dropped = influence.columns(model, table, "drop", **options)
+        assert influence.columns(model, table, rows=["r121"])["exact"]
+    assert list(values["column"]) == list(table.columns)
+    assert list(values["dropped"]) == [name == "constant" for name in table.columns]
+    assert_same(values.sum("column"), base - own_score(estimator, other.iloc[[0, 0]], classes))
+    without = own_score(narrow, table.X_test.drop(columns="job"), classes)
+    assert_same(dropped.sel(column="job"), base - without)
+
+
+def test_influence_refuses_another_context_and_a_prediction_that_it_cannot_follow(fit, monkeypatch):
+    estimator, table = fit("tabicl-v2", "classification", 1), users_table("classification")
+    X, y = table.X_context, table.y_context
+    with attach(estimator) as model:
+        for part, message in (
+            (slice(1, None), "119 context rows"),
+            (slice(None, None, -1), "order"),
+        ):
+            with pytest.raises(InputError, match=f"fitted on.*{message}"):
+                influence.rows(model, Table(X[part], y[part], table.X_test))
+        monkeypatch.setattr(estimator, "softmax", lambda x, **_: np.ones_like(x))
+        with pytest.raises(InputError, match="this way of combining its members"):
+            influence.rows(model, table)
+    with pytest.raises(InputError, match="no longer attached"):
+        influence.rows(model, table)

@@ -1,19 +1,23 @@
 """What it takes to run inside one publisher's estimators."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from hooked_tabular.core.config import Task
 from hooked_tabular.errors import InputError
 from hooked_tabular.families.shared.base import Checkpoint
 from hooked_tabular.upstream.estimators.attached import AttachedModel
+
+STEP = 1e-3
+"""In a standardised target. scikit-learn has no gradients, so slopes are taken across it."""
 
 
 class Adapter(ABC):
@@ -41,6 +45,23 @@ class Adapter(ABC):
         """Stand-ins for the estimator's attributes, which make it call `model.run_member`."""
 
     @property
+    @abstractmethod
+    def n_fitted(self) -> int:
+        """The number of rows that the estimator was fitted on."""
+
+    @abstractmethod
+    def probabilities(
+        self, logits: Float[Tensor, "member test_row class"]
+    ) -> Float[Tensor, "test_row class"]:
+        """`predict_proba` with gradients, given logits that are in the order of `classes_`."""
+
+    @abstractmethod
+    def mean_prediction(
+        self, outputs: Sequence[Float[Tensor, "test_row output"]]
+    ) -> Float[Tensor, " test_row"]:
+        """A regressor's `predict` with gradients, given its members' outputs."""
+
+    @property
     def columns(self) -> tuple[Hashable, ...]:
         """The user's columns; by position if the estimator kept no names."""
         names = getattr(self.estimator, "feature_names_in_", None)
@@ -51,11 +72,25 @@ class Adapter(ABC):
         raise InputError(f"attach cannot follow a {name} with {what}. {advice}".strip())
 
 
-def on_tensors(transform: Callable[[np.ndarray], np.ndarray] | None) -> Callable[[Tensor], Tensor]:
-    """A scikit-learn transform of one column as a function of any tensor, in float64."""
-    return Tensor.double if transform is None else partial(_transformed, transform)
+def on_tensors(
+    transform: Callable[[np.ndarray], np.ndarray] | None, before: int = 1, after: int = 1
+) -> Callable[[Tensor], Tensor]:
+    """A scikit-learn transform of one column as a function of any tensor, in float64.
+
+    `before` and `after` are signs, for what goes in and what comes out.
+    """
+    return partial(_transformed, transform or np.asarray, before, after)
 
 
-def _transformed(transform: Callable[[np.ndarray], np.ndarray], y: Tensor) -> Tensor:
-    column = y.detach().double().cpu().numpy().reshape(-1, 1)
-    return torch.tensor(transform(column), device=y.device).view_as(y)
+def _transformed(
+    transform: Callable[[np.ndarray], np.ndarray], before: int, after: int, y: Tensor
+) -> Tensor:
+    def at(values: Tensor) -> Tensor:
+        column = before * values.cpu().double().numpy().reshape(-1, 1)
+        return after * torch.tensor(transform(column), device=y.device).view_as(y)
+
+    fixed = y.detach()
+    if not y.requires_grad:
+        return at(fixed)
+    slope = (at(fixed + STEP) - at(fixed - STEP)) / (2 * STEP)
+    return at(fixed) + slope * (y - fixed)

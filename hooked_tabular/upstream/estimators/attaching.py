@@ -1,6 +1,6 @@
 """`attach`: swapping our model into a fitted estimator, and out again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
@@ -13,7 +13,7 @@ from hooked_tabular.core.config import Task
 from hooked_tabular.errors import CheckpointError, InputError
 from hooked_tabular.model.loading.load import build
 from hooked_tabular.upstream.estimators.adapter import Adapter
-from hooked_tabular.upstream.estimators.attached import AttachedModel
+from hooked_tabular.upstream.estimators.attached import AttachedModel, column_names
 from hooked_tabular.upstream.estimators.tabicl import TabICLAdapter
 from hooked_tabular.upstream.estimators.tabpfn import TabPFNAdapter
 
@@ -23,6 +23,7 @@ ADAPTERS: dict[str, tuple[type[Adapter], Task]] = {
     "TabICLClassifier": (TabICLAdapter, "classification"),
     "TabICLRegressor": (TabICLAdapter, "regression"),
 }
+PREDICTING = ("predict", "predict_proba", "predict_logits", "predict_raw_logits")
 
 
 @contextmanager
@@ -39,14 +40,17 @@ def attach(estimator: Any) -> Iterator[AttachedModel]:
     except CheckpointError as error:
         adapter.refuse(f"this network: {error}")
     swapped = adapter.replacements(model) | {n: partial(_blocked, n) for n in adapter.blocked}
+    if getattr(estimator, "feature_names_in_", None) is None:
+        methods = (name for name in PREDICTING if hasattr(estimator, name))
+        swapped |= {name: partial(_naming_columns, getattr(estimator, name)) for name in methods}
     state = vars(estimator)
     before = {name: state[name] for name in swapped.keys() & state.keys()}
     try:
         state.update(swapped)
-        model.predict_attached = estimator.predict
+        model.adapter = adapter
         yield model
     finally:
-        model.predict_attached = None
+        model.adapter = None
         for name in swapped.keys() - before.keys():
             state.pop(name, None)
         state.update(before)
@@ -70,6 +74,15 @@ def _adapter_for(estimator: Any) -> Adapter:
         f"attach takes a {', '.join(ADAPTERS)}, not a {kind.__module__}.{kind.__name__}. "
         "Of a pipeline, attach the last step."
     )
+
+
+def _naming_columns(predict: Callable[..., Any], X: Any, *args: Any, **kwargs: Any) -> Any:
+    """An estimator keeps only names that are text, so any others are read off the test rows."""
+    token = column_names.set(tuple(getattr(X, "columns", ())))
+    try:
+        return predict(X, *args, **kwargs)
+    finally:
+        column_names.reset(token)
 
 
 def _blocked(method: str, *args: Any, **kwargs: Any) -> NoReturn:

@@ -1,6 +1,6 @@
 """`TabICLClassifier` and `TabICLRegressor`."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -70,6 +70,20 @@ class TabICLAdapter(Adapter):
 
         generator.transform, module._inference_forward = transform, forward
         return {"ensemble_generator_": generator, "model_": module}
+
+    @property
+    def n_fitted(self) -> int:
+        return len(self.estimator.ensemble_generator_.X_)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        logits = logits / self.estimator.softmax_temperature
+        if self.estimator.average_logits:
+            return logits.mean(dim=0).softmax(dim=-1)
+        return logits.softmax(dim=-1).mean(dim=0)
+
+    def mean_prediction(self, outputs: Sequence[Tensor]) -> Tensor:
+        mean = torch.stack(list(outputs)).mean(dim=(0, 2))
+        return on_tensors(self.estimator.y_scaler_.inverse_transform)(mean)
 
     def _encodings(self, model: AttachedModel) -> Iterator[Encoding]:
         estimator, generator = self.estimator, self.estimator.ensemble_generator_

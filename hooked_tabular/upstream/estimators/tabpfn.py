@@ -1,8 +1,9 @@
 """`TabPFNClassifier` and `TabPFNRegressor`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from copy import copy
 from dataclasses import asdict
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,45 @@ class TabPFNAdapter(Adapter):
         executor._call_model = call_model
         return {"executor_": executor}
 
+    @property
+    def n_fitted(self) -> int:
+        return self.estimator.n_train_samples_
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        shares = self.estimator.logits_to_probabilities(logits)
+        if (cuts := getattr(self.estimator, "tuned_classification_thresholds_", None)) is not None:
+            shares = shares / torch.tensor(cuts).clamp(min=1e-8)
+        return shares / shares.sum(dim=-1, keepdim=True)
+
+    def mean_prediction(self, outputs: Sequence[Tensor]) -> Tensor:
+        """The estimator's own steps, fed with these outputs and kept from taking the log of 0."""
+        from tabpfn import regressor
+
+        twin, pairs = copy(self.estimator), zip(outputs, self.ensemble.configs, strict=True)
+        twin.executor_ = SimpleNamespace(
+            iter_outputs=lambda *_, **__: pairs, use_torch_inference_mode=lambda **_: None
+        )
+        bars = twin.znorm_space_bardist_
+        borders, tiny = bars.borders.cpu(), torch.finfo(torch.float64).tiny
+        shares = torch.stack(
+            [
+                regressor.translate_probs_across_borders(one, frm=torch.tensor(own), to=borders)
+                for own, one in twin._iter_forward_executor(np.empty(0), use_inference_mode=True)
+            ]
+        ).clamp(min=tiny**0.5)
+        total = (shares.log() if regressor.resolved_average_before_softmax(twin) else shares).sum(0)
+        logits = twin._reduce_accumulated_logits(total, len(outputs))
+
+        def in_units(standardised: Tensor) -> Tensor:
+            return standardised.cpu().double() * twin.y_train_std_ + twin.y_train_mean_
+
+        values = in_units(bars.bucket_means())
+        if (cap := twin._truncate_above()) is not None:
+            starts = in_units(borders[:-1])
+            logits = logits.masked_fill(starts >= cap, -torch.inf)
+            values = values.masked_fill(starts <= 0, 0)
+        return getattr(twin, "mean_calibration_scale_", 1.0) * (logits.softmax(dim=-1) @ values)
+
     def _inputs(
         self, model: AttachedModel, sources: dict[str, Hashable], member: Any, X_test: Any
     ) -> Inputs:
@@ -98,6 +138,7 @@ class TabPFNAdapter(Adapter):
         config = member.config
         number = [other.estimator_id for other in self.ensemble.configs].index(config.estimator_id)
         target = getattr(config, "target_transform", None)
+        sign = -1 if getattr(config, "flip_target", False) else 1
         sources = sources | _one_hot_sources(member.cpu_preprocessor, sources)
         encoding = Encoding(
             family=model.cfg.family,
@@ -105,8 +146,8 @@ class TabPFNAdapter(Adapter):
             columns=self.columns,
             kept=tuple(_label(feature, sources) for feature in schema.features),
             classes=self._classes(config, y) if self.task == "classification" else None,
-            to_units=on_tensors(target and target.inverse_transform),
-            from_units=on_tensors(target and target.transform),
+            to_units=on_tensors(target and target.inverse_transform, before=sign),
+            from_units=on_tensors(target and target.transform, after=sign),
             member=number,
         )
         n_fitted, subsets = self.estimator.n_train_samples_, self.ensemble.subsample_row_indices
