@@ -106,5 +106,13 @@ if __name__ == "__main__":
         for size in SIZES:
             with TemporaryDirectory() as folder:
                 work = GROUPS[group](Path(folder), size)
-                seconds[size] = {name: measure(call, 1).seconds for name, call in work.items()}
-        print(f"\n{group}\n{pd.DataFrame(seconds).round(3)}", flush=True)
+                seconds[size] = {
+                    name: measure(call, 3 if "csv" in name.lower() else 1).seconds
+                    for name, call in work.items()
+                }
+        results = pd.DataFrame(seconds)
+        if group == "files":
+            results.loc["CSV over pandas"] = (
+                results.loc["read CSV"] / results.loc["  pandas.read_csv"]
+            )
+        print(f"\n{group}\n{results.round(3)}", flush=True)

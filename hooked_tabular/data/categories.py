@@ -38,7 +38,9 @@ class CategoryCoder:
         """None for ids and free text. A column that the user `named` keeps its letter case."""
         # Only a declared order counts: otherwise equal data would encode differently by dtype.
         ordered = isinstance(context.dtype, pd.CategoricalDtype) and context.dtype.ordered
-        places, values = pd.factorize(context if ordered else context.astype(object), sort=True)
+        places, values = pd.factorize(
+            context.array if ordered else context.astype(object).to_numpy(), sort=True
+        )
         counts = dict(zip(values, np.bincount(places[places >= 0]).tolist(), strict=True))
         spell = words.spelling if named or ordered else words.folded
         groups = defaultdict(list)
@@ -62,13 +64,14 @@ class CategoryCoder:
         return cls(codes, spell, unknown, n_alone / max(n_filled, 1), tuple(merged))
 
     def __call__(self, column: pd.Series) -> Float[np.ndarray, " row"]:
-        places, values = pd.factorize(column.astype(object))
+        places, values = pd.factorize(column.array)
         codes = [self.codes.get(value, -1) for value in values]
         if -1 in codes:
             find = self._finder()
             codes = [find(v) if code < 0 else code for v, code in zip(values, codes, strict=True)]
         found = np.array([*codes, -1])[places]
-        self._refuse_mostly_unseen(column[(found < 0) & (places >= 0)], int((places >= 0).sum()))
+        if -1 in codes:
+            self._refuse_mostly_unseen(column[(found < 0) & (places >= 0)], (places >= 0).sum())
         return np.where(found < 0, self.unknown, found)
 
     def _finder(self) -> Callable[[Hashable], int]:

@@ -46,7 +46,7 @@ Coder = NumberCoder | TimeCoder | CategoryCoder
 
 def fit_coder(context: pd.Series, categorical: bool, unknown: float) -> Coder | None:
     """None for a column whose new cells would mostly be unseen, as ids and free text are."""
-    inferred = infer_dtype(context if _is_numeric(context) else context.dropna())
+    inferred = infer_dtype(context.dropna() if context.dtype == object else context)
     if inferred == "complex":
         raise InputError(f"The column {context.name!r} holds complex numbers.")
     with _naming(context):
@@ -92,7 +92,7 @@ def _floats(column: pd.Series) -> Float[np.ndarray, " row"]:
 
 def _refuse_stray_words(column: pd.Series) -> None:
     """One "?" would otherwise turn a quantity into categories, and its test values into gaps."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype) or len(column.unique()) <= words.MOST_CODES:
         return
     distinct = column.dropna().astype(str).drop_duplicates()
     numbers = pd.to_numeric(distinct, errors="coerce").notna()

@@ -42,10 +42,10 @@ class Container:
 
     def frame(self, rows: np.ndarray | None = None) -> pd.DataFrame:
         """A copy of the rows at these positions; of all by default."""
-        rows = np.arange(self.n_rows) if rows is None else rows
         if isinstance(self.data, pd.DataFrame):
-            frame = self.data.take(rows)
+            frame = self.data.copy() if rows is None else self.data.take(rows)
         else:
+            rows = np.arange(self.n_rows) if rows is None else rows
             if sparse.issparse(self.data):
                 require_memory(16 * len(rows) * len(self.columns), f"{self.name}, made dense,")
             frame = pd.DataFrame(_plain(self.data[rows]), rows)

@@ -37,6 +37,7 @@ class Table:
     source: str = ""
     """For a table from a file, what was detected in it; from OpenML, the task."""
     _task: Task | None = None
+    _lost_gradients = False
 
     def __init__(
         self,

@@ -25,13 +25,25 @@ MONTH_NUMBERS, WEEKDAY_NUMBERS = (
     for names in (MONTHS, WEEKDAYS)
 )
 FEWEST_NAMES = 3
+NEARLY_ALL = 0.9
+"""Ratios and codes can look like a clock or a month, so it takes this share of distinct cells."""
+DOUBTFUL_YEARS = 2040
+"""A year of two digits is read as 1969 to 2068, and from here on is as likely a century earlier."""
 MONTH = f"(?:{'|'.join(sorted(MONTH_NUMBERS, key=len, reverse=True))})"
 YEAR = "(?:1[89]|2[01])[0-9][0-9]"
-TIME = "(?:[T ,]+[0-9]{1,2}:[0-9][0-9].*| [0-9]{1,2} ?[ap]m)?"
+TIME = "(?:[T ,]+[0-9]{1,2}:[0-9][0-9][^%]*)?"
+TIME_PARTS = {
+    "[0-9]+:[0-9]+": "%H:%M",
+    "(?<=%M):[0-9]+": ":%S",
+    r"(?<=%S)\.[0-9]+": ".%f",
+    "[AaPp][Mm]": "%p",
+    "[+-][0-9:]+$|Z$": "%z",
+}
 ISO_DATE = "[0-9]{4}-[0-9][0-9]-[0-9][0-9](?:[T ][0-9][0-9]:[0-9][0-9][0-9:.Z +-]*)?"
 OTHER_DATE = (
-    f"(?:[a-z]{{3,9}},? )?(?:[0-9]{{1,4}}[./ -] ?(?:[0-9][0-9]?|{MONTH})[./ -] ?|"
-    f"{MONTH}\\.?[ -][0-9][0-9]?(?:, |[ -]))[0-9]{{1,4}}{TIME}"
+    f"(?:[a-z]{{3,9}},? )?(?:[0-9]{{4}}[./ -](?:[0-9][0-9]?|{MONTH})[./ -][0-9][0-9]?|"
+    f"(?:[0-9][0-9]?[./ -] ?(?:[0-9][0-9]?|{MONTH})[./ -] ?|{MONTH}\\.?[ -][0-9][0-9]?(?:, |[ -]))"
+    f"(?:[0-9][0-9]){{1,2}}){TIME}"
 )
 MONTH_OF_YEAR = (
     f"{YEAR}[-/M](?:0?[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])[-/]{YEAR}|"
@@ -41,7 +53,7 @@ SHORT_MONTH_OF_YEAR = f"{MONTH}[ -][0-9][0-9]"
 QUARTER = f"{YEAR}[ -]?Q[1-4]|Q[1-4][ -]?{YEAR}"
 WEEK = f"{YEAR}-?W[0-5][0-9]"
 CLOCK = r"([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))? ?([ap]m)?"
-DURATION = r"-?[0-9]+ days?,? \+?[0-9:.]+|P[0-9]+DT[0-9HMS.]+|PT[0-9][0-9HMS.]*[HMS]"
+DURATION = r"-?[0-9]+ days?(?:,? \+?[0-9:.]+)?|P[0-9]+DT[0-9HMS.]+|PT[0-9][0-9HMS.]*[HMS]"
 
 Kind = Literal["date", "duration", "time of day", "month", "weekday"]
 TYPES: dict[Kind, tuple[type, ...]] = {
@@ -64,7 +76,9 @@ class TimeCoder:
         """None unless the column holds times."""
         if column.dtype.kind in "Mm":
             return cls("date" if column.dtype.kind == "M" else "duration")
-        distinct = _filled(column).drop_duplicates()
+        if not any(map(_may_be_time, column.unique())):
+            return None
+        distinct = _filled(column.drop_duplicates())
         for kind, types in TYPES.items():
             if 2 * sum(isinstance(cell, types) for cell in distinct) > len(distinct):
                 return cls(kind)
@@ -76,11 +90,9 @@ class TimeCoder:
                 return cls("month")
             if all(cell.lower() in WEEKDAY_NUMBERS for cell in distinct):
                 return cls("weekday")
-        if not any(re.search("[0-9]", cell) for cell in distinct):
-            return None
-        if _share(distinct, CLOCK) > 0.5:
+        if _share(distinct, CLOCK) > NEARLY_ALL:
             return cls("time of day")
-        if _share(distinct, DURATION) > 0.5:
+        if _share(distinct, DURATION) > NEARLY_ALL:
             return cls("duration")
         found = find_date_format(distinct, None, _in_row, in_file=False)
         return None if found is None else cls("date", found)
@@ -131,9 +143,15 @@ def find_date_format(
         return None
     readings = {pattern: read_dates(distinct, pattern) for pattern in formats}
     complete = {pattern: dates for pattern, dates in readings.items() if dates.notna().all()}
-    if complete and all(dates.equals(next(iter(complete.values()))) for dates in complete.values()):
-        return next(iter(complete))
     convert = "Convert the column with pandas.to_datetime"
+    pattern, first = next(iter(complete.items()), ("", None))
+    if first is not None and all(dates.equals(first) for dates in complete.values()):
+        late = (first.dt.year >= DOUBTFUL_YEARS).to_numpy()
+        if "%y" in pattern and pattern != given and late.any():
+            raise InputError(
+                f"{locate(distinct[late])}, whose century is in doubt. Write years in full."
+            )
+        return pattern
     if complete:
         passed = " or ".join(option("date_format", pattern) for pattern in complete)
         advice = f"Pass {passed}" if in_file else f"{convert}, as {' or '.join(complete)}"
@@ -141,6 +159,8 @@ def find_date_format(
     failed = min(
         (distinct[d.isna().to_numpy()] for d in readings.values()), key=len, default=distinct
     )
+    if not in_file and len(failed) > len(distinct) / 2:  # version numbers, say
+        return None
     advice = f"Pass their format as in {option('date_format', '%d/%m/%y')}" if in_file else convert
     raise InputError(
         f"{locate(failed)}, which is not a date like the others. {advice}, correct that cell, or "
@@ -173,7 +193,7 @@ def _formats(distinct: pd.Series, given: str | None) -> list[str] | None:
     for form, pattern in ((ISO_DATE, "ISO8601"), (QUARTER, "quarters"), (WEEK, "weeks")):
         if _share(distinct, form) > 0.5:
             return [pattern]
-    if _share(distinct, MONTH_OF_YEAR) > 0.9:
+    if _share(distinct, MONTH_OF_YEAR) > NEARLY_ALL:
         shape = re.sub(f"(?i){MONTH}", "%b", re.sub(YEAR, "%Y", _first(distinct, MONTH_OF_YEAR)))
         return [re.sub("[0-9]+", "%m", shape)]
     if _share(distinct, SHORT_MONTH_OF_YEAR) == 1:  # "Mar-12" is a month of 2012, or a day
@@ -185,21 +205,32 @@ def _formats(distinct: pd.Series, given: str | None) -> list[str] | None:
     return list(dict.fromkeys(guess for date in dates[:10] for guess in _guesses(date)))
 
 
-def _guesses(date: str) -> list[str]:
+def _guesses(cell: str) -> list[str]:
     """The formats with the day first and with the month first. After a year, it is the month."""
+    date, time = re.fullmatch(f"(?s)(.*?)({TIME})", cell).group(1, 2)  # type: ignore[union-attr]
     date = re.sub(f"(?i)\\b{MONTH}\\b", lambda name: name[0][:3].title(), date)
-    # pandas guesses no year of two digits, so it is shown one of four.
-    short = not re.search("[0-9]{4}", re.split("[0-9]{1,2}:", date)[0])
-    if short:
-        date = re.sub(f"(?i)(?<=[./ -])[0-9][0-9](?={TIME}$)", "2001", date, count=1)
+    # pandas guesses neither a year of two digits nor every time of day.
+    short = not re.search("[0-9]{4}", date)
+    for part, code in TIME_PARTS.items():
+        time = re.sub(part, code, time, count=1)
+    time = time.replace("%H", "%I") if "%p" in time else time
     with warnings.catch_warnings(action="ignore"):  # that it had to swap the two
         orders = [False] if date[:4].isdigit() else [True, False]
-        guesses = [guess_datetime_format(date, dayfirst=first) for first in orders]
-    found = [guess.replace("%B", "%b") for guess in guesses if guess]
+        shown = f"{date[:-2]}2004" if short else date
+        guesses = [guess_datetime_format(shown, dayfirst=first) for first in orders]
+    found = [guess.replace("%B", "%b") + time for guess in guesses if guess]
     if not short:
         return found
     year_first = [re.sub("%d(.)%m(.)%Y", r"%Y\1%m\2%d", guess) for guess in found]
     return [guess.replace("%Y", "%y") for guess in found + year_first]
+
+
+def _may_be_time(cell: object) -> bool:
+    """A quick look, which rules out most columns of words."""
+    if not isinstance(cell, str):
+        return any(isinstance(cell, types) for types in TYPES.values())
+    name = cell.strip().lower()
+    return name in MONTH_NUMBERS or name in WEEKDAY_NUMBERS or bool(re.search("[0-9]", name))
 
 
 def _share(distinct: pd.Series, form: str) -> float:

@@ -53,6 +53,8 @@ SAVED = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n") + ",,,\n",
+    "many empty rows": "\n" * 20_000 + CLEAN,
+    "a long title": "a." * 50_000 + "\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators in the body": CLEAN.replace(BODY, BODY.replace("\n", ",,\n")),
     "BOM": CLEAN.encode("utf-8-sig"),
@@ -174,13 +176,18 @@ def test_a_workbooks_own_types_survive(tmp_path):
         ("a,b\n2025-02-30,x\n2025-02-01,y\n", "Line 2 has '2025-02-30'"),
         ("a;b\n3.959;x\n870;y\n", "Line 2 has '3.959'.*decimals or thousands"),
         ('a,b\n1,x\n2,"y\n3,x\n4,y\n', "quote"),
+        ('a,b\n1,"x\n2,y\n3,"z\n4,y\n', "Line 2 opens a quote"),
+        ('a,b\n1,"x\ny"\n\n2,x\n3,y,z\n4,x\n5,x\n', "Line 6 has 3 cells"),
+        ('"b;c";x,y\n' + "None;Nov 23, 1988\n" * 3, "split in two ways"),
+        (SAVED["Parquet"].replace(b'"index_columns": ', b'"index_columns":,'), "damaged"),
+        ("".join("1," * n + "1\n" for n in range(400)), "400 different numbers of cells"),
         ("a,b\n", "only one line"),
         (b"", "is empty"),
         (b"\xd0\xcf\x11\xe0\x00\x00\xff\x81\x00", "not a workbook"),
         (SAVED["xlsx"][:2000], "not a workbook"),
         (SAVED["Parquet"][:-20], "damaged or cut short"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_what_is_broken_is_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):

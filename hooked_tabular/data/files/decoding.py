@@ -9,12 +9,14 @@ from hooked_tabular.data.options import option
 from hooked_tabular.errors import InputError
 
 WESTERN = "cp1252"
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 OTHERS = (
     *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "iso8859-2", "koi8-r"),
     *("cp850", "mac-roman", "cp932", "cp949", "gb18030"),
 )
-FAR_LIKELIER = 2
+FAR_LIKELIER = 1.7
+WESTERN_SIGNS = "[‘’“”–—…€°±²µ]|m³".encode(WESTERN)
+"""Common in tables, and no evidence of any language."""
 FOREIGN_WORD = rb"[A-Za-z]{0,20}[\x80-\xff][A-Za-z\x80-\xff]{0,20}"
 
 
@@ -29,7 +31,7 @@ def decoded(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
             compat_names=False,
         )["encoding"]
     )
-    assumed = encoding is None and name == WESTERN and not content.isascii()
+    assumed = encoding is None and name == WESTERN
     if assumed:
         _refuse_other_letters(content)
     try:
@@ -39,7 +41,7 @@ def decoded(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
     if text is None or "\0" in text:
         tried = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise InputError(
-            f"This is not a workbook, Parquet, or text in {tried}. "
+            f"This is not a workbook, Parquet, or text in {tried} without NUL characters. "
             f"Name any other encoding as in {option('encoding', 'cp1251')}."
         )
     return text, ["Windows-1252"] if assumed else []
@@ -48,7 +50,10 @@ def decoded(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
 def _refuse_other_letters(content: bytes) -> None:
     """Nearly any bytes pass for Windows-1252, and a table has too few words to prove another."""
     words = list(dict.fromkeys(m[0] for m in islice(re.finditer(FOREIGN_WORD, content), 5000)))
+    words = [word for word in words if not re.sub(WESTERN_SIGNS, b"", word).isascii()]
     sample = b" ".join(words)
+    if not sample:
+        return
     guesses = chardet.detect_all(
         sample, ignore_threshold=True, include_encodings=[WESTERN, *OTHERS], compat_names=False
     )

@@ -65,7 +65,15 @@ def _from_bytes(
     if arff.recognises(characters):
         return arff.read(characters), ["ARFF", *notes]
     lines, dialect = text.split(characters, options.separator)
-    body = find_body(lines, options, dialect.quotes_text)
+    try:
+        body = find_body(lines, options, dialect.quotes_text)
+    except InputError as error:
+        if options.separator or len(set(lines.widths)) < 2:
+            raise
+        found = dialect.separator
+        raise InputError(
+            f"{error} If {found!r} is not the separator, name it with separator= (--separator)."
+        ) from None
     frame = _typed(body, as_written, options, dialect)
     return frame, [f"separator {options.separator or dialect.separator!r}", *body.notes, *notes]
 
@@ -77,7 +85,7 @@ def _from_parquet(content: bytes) -> pd.DataFrame:
         check_size("The file", n_rows, n_columns)
         require_memory(MEMORY_PER_CELL * n_rows * n_columns, "Reading the file")
         return stored.read().to_pandas()
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:  # also pandas's metadata
         raise InputError(f"This Parquet file is damaged or cut short ({error}).") from None
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import clevercsv
 import numpy as np
@@ -15,9 +15,11 @@ from hooked_tabular.data.limits import check_size
 from hooked_tabular.data.options import option
 from hooked_tabular.errors import InputError
 
-SEPARATORS = ",;\t| "
-SAMPLE = r"(?s).{0,16000}(?:[^\n]{0,50000}\n){0,3}"
+SEPARATORS = ",;|\t "
+SAMPLE = r"(?s)(?:[ \t]*+\n)*+(.{0,16000}(?:[^\n]{0,200000}\n){0,3})"
 """The start of a file, in whole lines, and several of them even if they are long."""
+MOST_ODD_CELLS = 50_000
+"""Summed over one line of each length other than the usual. Each costs Arrow a column."""
 LARGEST_BLOCK = 2**30
 UNIT_SEPARATOR = "\x1f"
 
@@ -40,15 +42,19 @@ def split(text: str, separator: str | None) -> tuple[Lines, Dialect]:
     text = text.removesuffix("\x1a")  # how DOS ended a file
     text += "" if text.endswith("\n") else "\n"
     check_size("The file", n_rows=(n_lines := text.count("\n")) - 1)
-    sample = re.match(SAMPLE, text)[0]  # type: ignore[index]
-    if not sample.strip() and not text.strip():
+    sample = re.match(SAMPLE, text)[1]  # type: ignore[index]
+    if not sample:
         raise InputError("The file is empty.")
     dialect = _sniff(sample, separator)
     content = _without_padding(text, dialect).encode()
     # Arrow reads lines of one length at a time, and hands back the others.
-    others = _read(_without_padding(sample, dialect).encode(), 1, dialect)[1]
-    width = max(others, key=lambda width: (len(others[width]), width), default=1)
+    n_usual, width = _usual_width(sample, dialect)
+    if separator is None:
+        _refuse_rivals(sample, dialect, n_usual, width)
     columns, others = _read(content, width, dialect)
+    check_size("The file", n_columns=max(others, default=0))
+    if sum(others) > MOST_ODD_CELLS:
+        raise InputError(f"The lines have {len(others) + 1:,} different numbers of cells.")
     n_rows = len(columns[0]) + sum(map(len, others.values()))
     rest = [number for lines in others.values() for number in lines]
     groups = [EqualLines(np.delete(np.arange(1, n_rows + 1), np.array(rest, int) - 1), columns)]
@@ -61,9 +67,9 @@ def split(text: str, separator: str | None) -> tuple[Lines, Dialect]:
 
 
 def _sniff(sample: str, separator: str | None) -> Dialect:
-    found = clevercsv.Detector().detect(
-        re.sub(" +", " ", re.sub("(?m)^ +", "", sample)), delimiters=list(separator or SEPARATORS)
-    )
+    # Padding would count as empty cells, and a long word takes CleverCSV quadratic time.
+    brief = re.sub(r"(?m)^ +|(?<= ) +|(?<=[^\s,;|\"']{50})[^\s,;|\"'\\]+", "", sample)
+    found = clevercsv.Detector().detect(brief, delimiters=list(separator or SEPARATORS))
     separator = separator or (found.delimiter if found else None)
     if not separator:
         raise InputError(
@@ -71,9 +77,36 @@ def _sniff(sample: str, separator: str | None) -> Dialect:
             f"between them. Name what separates them, as in {option('separator', ':')}."
         )
     quote = "'" if found and found.quotechar == "'" and '"' not in sample else '"'
-    escape = "\\" if found and found.escapechar == "\\" else ""
+    # Backslashes in paths also come before separators, but not before a quote inside a cell.
+    escapes = (
+        found and found.escapechar == "\\" and re.search(rf"\\{quote}[^,;\t|\n{quote}]", sample)
+    )
+    escape = "\\" if escapes else ""
     names = f'"[^"\n]*"({re.escape(separator)}"[^"\n]*")+\n'
     return Dialect(separator, quote, escape, bool(re.match(names, sample)))
+
+
+def _usual_width(sample: str, dialect: Dialect) -> tuple[int, int]:
+    """How many rows have the commonest number of cells above one, and that number."""
+    others = _read(_without_padding(sample, dialect).encode(), 1, dialect)[1]
+    return max(((len(rows), width) for width, rows in others.items()), default=(0, 1))
+
+
+def _refuse_rivals(sample: str, dialect: Dialect, n_usual: int, width: int) -> None:
+    """Refuse text that another separator splits as evenly. Spaces also occur inside cells, so
+    against them any number of columns will do, and against the others it takes as many."""
+    spaces = dialect.separator == " "
+    for rival in SEPARATORS.strip(" "):
+        if rival == dialect.separator or rival not in sample:
+            continue
+        n_rows, n_cells = _usual_width(sample, replace(dialect, separator=rival))
+        if spaces and rival == "\t" and (n_cells == width or "  " in sample):
+            continue  # the tabs are part of the padding
+        if (n_rows, n_cells) >= (n_usual, 2 if spaces else width):
+            raise InputError(
+                f"The lines can be split in two ways. Pass {option('separator', rival)} or "
+                f"{option('separator', dialect.separator)}."
+            )
 
 
 def _without_padding(text: str, dialect: Dialect) -> str:
