@@ -189,7 +189,7 @@ def test_a_full_disk_leaves_the_results_and_their_record(run, tmp_path, monkeypa
     run()
     before = contents(tmp_path)
     monkeypatch.setattr(provenance, "_code", lambda: "other")
-    for n_bytes in (100, 9000):  # in a piece, and in the report
+    for n_bytes in (100, len(before[Path("report.html")]) - 1):  # in a piece, and in the report
         with pytest.raises(InputError, match="Cannot write to"), disk_full_at(n_bytes):
             run()
         assert contents(tmp_path) == before

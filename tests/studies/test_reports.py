@@ -151,6 +151,9 @@ def test_layer_dynamics_says_what_its_files_hold(tmp_path, n_tables):
         assert [int(n) for n in re.findall(r"\d", "".join(named))] == everyone
         if series == "skipped":
             assert f"The answer: Layer {worst} matters most" in text
+            n_agreeing = (change[worst] == change.min(axis=1)).sum()
+            count = "each of the" if n_agreeing == n_tables else f"{n_agreeing} of"
+            assert f" {count} {n_tables} tables." in study.findings.headline
     assert ("95%" in text) == (n_tables == 4)
 
     lens = values("AUC, skipped", "clean").mean()

@@ -70,8 +70,10 @@ def _headline(skipped: pd.DataFrame) -> str:
         return f"Layer {means.idxmin()} matters most on this table."
     if n_agreeing == n_tables:
         return f"Layer {means.idxmin()} matters most, on each of the {n_tables} tables."
+    agreement = "and on" if 2 * n_agreeing > n_tables else "but on only"
     return (
-        f"Layer {means.idxmin()} matters most on average, and on {n_agreeing} of {n_tables} tables."
+        f"Layer {means.idxmin()} matters most on average, {agreement} {n_agreeing} of "
+        f"{n_tables} tables."
     )
 
 
@@ -85,7 +87,7 @@ def _schedule(lines: pd.DataFrame, verb: str, name: str) -> str:
         span = f"{number(low, '+.3f')} to {number(high, '+.3f')}"
         spread = f" (from {span} over the {n_tables} tables)" if n_tables > 1 else ""
         if n_tables >= intervals.MIN_REPEATS:
-            doubt = ", which includes no change" if low <= 0 <= high else ""
+            doubt = ", which includes zero" if low <= 0 <= high else ""
             spread = f" (95% interval {span}{doubt})"
         return f"the {measure} changes by {number(mean, '+.3f')}{spread}"
 
