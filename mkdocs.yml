@@ -33,6 +33,7 @@ nav:
       - files.md
       - hooks.md
       - estimators.md
+      - own-model.md
   - Analyses:
       - effects.md
       - patching.md
@@ -48,5 +49,6 @@ nav:
       - limits.md
       - "API: models and data": api/core.md
       - "API: analyses": api/analyses.md
+      - "API: your own model": api/custom.md
       - "API: figures and studies": api/studies.md
   - contributing.md

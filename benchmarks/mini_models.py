@@ -18,17 +18,21 @@ from sklearn.pipeline import make_pipeline
 
 from hooked_tabular import HookedTabularTransformer, Table
 from hooked_tabular.errors import DroppedColumnsWarning
-from hooked_tabular.studies.tables import infer_task, sample_tables
+from hooked_tabular.model.loading.registry import BUNDLED_NAMES
+from hooked_tabular.studies.tables import sample_tables
 
-CLASSIFIER = HookedTabularTransformer.from_pretrained("mini-classifier")
-REGRESSOR = HookedTabularTransformer.from_pretrained("mini-regressor")
+MODELS = {name: HookedTabularTransformer.from_pretrained(name) for name in BUNDLED_NAMES}
+REGRESSOR = MODELS["mini-regressor"]
 
 
 def on_table(table: Table) -> dict[str, float | str]:
-    """The linear model gets the same encoded columns as the network."""
-    classify = infer_task({"": table}) == "classification"
-    model = CLASSIFIER if classify else REGRESSOR
-    x, n_context = model.encode(table).x[0].cpu().numpy(), len(table.X_context)
+    """The linear model gets the same encoded columns as the first network of the table's task."""
+    classify = table.task == "classification"
+    models = {name: model for name, model in MODELS.items() if model.cfg.task == table.task}
+    x, n_context = (
+        next(iter(models.values())).encode(table).x[0].cpu().numpy(),
+        len(table.X_context),
+    )
     linear = make_pipeline(
         SimpleImputer(), LogisticRegression(max_iter=2000) if classify else Ridge()
     )
@@ -44,7 +48,7 @@ def on_table(table: Table) -> dict[str, float | str]:
     return {
         "score": "AUC" if classify else "R²",
         "columns": len(table.columns),
-        "bundled": score(getattr(model, method)(table)),
+        **{name: score(getattr(model, method)(table)) for name, model in models.items()},
         "linear": score(getattr(linear, method)(x[n_context:])),
     }
 
@@ -65,10 +69,7 @@ if __name__ == "__main__":
     tables = {Path(file).stem: Table.from_file(file) for file in sys.argv[1:]}
     tables = tables or sample_tables("classification")
     results = pd.DataFrame.from_dict({name: on_table(t) for name, t in tables.items()}, "index")
-    print(
-        results.round(3),
-        results.groupby("score")[["bundled", "linear"]].mean().round(3),
-        sep="\n\n",
-    )
+    means = results.drop(columns="columns").groupby("score").mean()
+    print(results.round(3).to_string(), means.round(3).to_string(), sep="\n\n")
     print("\nR² over 10 seeds")
     print(pd.DataFrame(map(on_formulas, range(10))).agg(["mean", "min"]).round(4))

@@ -79,7 +79,7 @@ def _attended_rows(
         context_row=inputs.ids[: inputs.n_context],
     )
     labels = inputs.original_labels(inputs.y_context[0])
-    return result.squeeze("sublayer", drop=True).assign_coords(label=("context_row", labels))
+    return _lone_sublayer(result).assign_coords(label=("context_row", labels))
 
 
 def top_rows(weights: xr.DataArray, k: int = 5) -> pd.DataFrame:
@@ -157,7 +157,12 @@ def _label_vote(
             row=query.row_ids,
             label=inputs.original_labels(classes),
         )
-    return result.squeeze("sublayer", drop=True)
+    return _lone_sublayer(result)
+
+
+def _lone_sublayer(result: xr.DataArray) -> xr.DataArray:
+    """The `sublayer` dimension stays only where a block attends across rows more than once."""
+    return result.squeeze("sublayer", drop=True) if result.sizes["sublayer"] == 1 else result
 
 
 def column_attention(
@@ -180,7 +185,10 @@ def column_attention(
 def _column_attention(
     layers: list[int] | None, rows: Rows, model: HookedTabularTransformer, inputs: Inputs
 ) -> xr.DataArray:
-    stage = [s for s in model.stages if _sublayers(model, s, FeatureAttention, None)][-1]
+    stages = [s for s in model.stages if _sublayers(model, s, FeatureAttention, None)]
+    if not stages:
+        raise InputError("This model has no attention within a row, so none to its columns.")
+    stage = stages[-1]
     tokens: Tokens = "label" if model.layouts(inputs)[stage].has_label else "cls"
     query = _Query(model, inputs, stage, FeatureAttention, layers, rows, tokens)
     return query.run(
@@ -260,6 +268,14 @@ class _Query:
 
     def __post_init__(self) -> None:
         self.sublayers = _sublayers(self.model, self.stage, self.kind, self.layers)
+        kinds: dict[int, list[tuple[str, int]]] = {}
+        for (layer, name), sublayer in self.sublayers.items():
+            kinds.setdefault(layer, []).append((name, sublayer.n_heads))
+        if len(set(map(tuple, kinds.values()))) != 1:
+            raise InputError(
+                "The chosen layers must have attention of this kind, with the same names and "
+                f"heads in the same order. Choose like ones with layers=; they have {kinds}."
+            )
         self.layout = self.model.layouts(self.inputs)[self.stage]
         self.places = self.layout.row_indices(self.rows)
         self.row_ids = selection.row_ids(self.layout, self.places.numpy())

@@ -11,6 +11,7 @@ from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.custom.checking import Report, check
 from hooked_tabular.custom.converters import convert, port
+from hooked_tabular.data import scaling
 from hooked_tabular.data.scaling import Recipe
 from hooked_tabular.families import register
 from hooked_tabular.families.custom import CustomConfig, CustomFamily
@@ -46,4 +47,5 @@ __all__ = [
     "convert",
     "port",
     "register",
+    "scaling",
 ]

@@ -10,7 +10,14 @@ import pytest
 import torch
 from helpers import CLEARLY, assert_same, gap, make_table
 
-from hooked_tabular import CustomConfig, HookedTabularTransformer, custom, effects, families
+from hooked_tabular import (
+    CustomConfig,
+    HookedTabularTransformer,
+    attention,
+    custom,
+    effects,
+    families,
+)
 from hooked_tabular.errors import CheckpointError, InputError, MissingPackageError
 
 SIZES = {"n_layers": 2, "d_model": 8, "n_heads": 2, "d_head": 4, "d_mlp": 8, "d_out": 3}
@@ -87,6 +94,8 @@ def test_one_token_for_each_row(table):
     assert (layout.token_labels, layout.dropped_columns) == (["<label>"], ())
     with pytest.raises(InputError, match="5 columns, and this model takes at most 4"):
         model(make_table(n_columns=5))
+    with pytest.raises(InputError, match="no attention within a row"):
+        attention.column_attention(model, table)
 
 
 @pytest.mark.parametrize("codes", [False, True])
@@ -201,4 +210,12 @@ def test_blocks_may_differ(table):
     with pytest.raises(InputError, match="same heads"):
         effects.causal_effects(model, table, unit="head")
     assert effects.causal_effects(model, table, unit="head", layers=[1])["te"].shape == (1, 1, 4)
+    with pytest.raises(InputError, match="Choose like ones"):
+        attention.entropy(model, table)
     custom.check(model)
+
+
+def test_a_block_may_attend_across_rows_twice(table):
+    model = HookedTabularTransformer(replace(CFG, sublayers=("sample_attn", "sample_attn")))
+    second = attention.attended_rows(model, table).sel(layer=1, sublayer="sample_attn2")
+    assert_same(second, model.run_with_cache(table)[1]["pattern", 1, "sample_attn2"][0, -1, :, -5:])

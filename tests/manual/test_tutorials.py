@@ -55,6 +55,14 @@ CLAIMS = {
         assert loss < 0.1 and spliced > 0.9 and by_class.idxmax(axis=1).is_unique
         assert list(pushed.idxmax(axis=1)) == list(by_class.index)
     """,
+    "9_your_own_model": """
+        [port] = [cell for cell in In if "custom." + "port(" in cell]
+        assert len(port.splitlines()) <= 20 and "hooked_tabular." not in port
+        assert report.errors["parity"] < 1e-5 and accuracy > 0.85
+        assert restored.sel(layer=0, token="a + b") > 0.75
+        assert abs(restored.sel(token="<label>")).max() < 0.3
+        assert ((heads["te"] / heads["clean"]).sel(sublayer="feature_attn").max("head") > 0.3).all()
+    """,
 }
 
 
@@ -62,7 +70,7 @@ CLAIMS = {
 def test_the_notebook_shows_what_it_says(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert code[0].source.startswith('MODEL = "mini-')
+    assert code[0].source.startswith('MODEL = "mini-') or "own_model" in path.stem
     assert not any(cell.outputs for cell in code), "Stored outputs go stale: clear them."
     notebook.cells.append(nbformat.v4.new_code_cell(dedent(CLAIMS[path.stem])))
     kernel = AsyncKernelManager(transport="ipc", ip="kernel")
