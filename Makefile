@@ -26,6 +26,7 @@ benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/sweep_memory.py
+	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/features.py
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
+from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,7 +34,6 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.sweeps.tables import Tables, over_tables
-from hooked_tabular.system import memory
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -69,8 +69,6 @@ def _attended_rows(
     inputs: Inputs,
 ) -> xr.DataArray:
     query = _Query(model, inputs, "blocks", SampleAttention, layers, rows, token)
-    n_weights = len(query.sublayers) * model.cfg.n_heads * len(query.row_ids) * inputs.n_context
-    memory.require(8 * n_weights, torch.device("cpu"), "These weights", "Choose fewer layers.")
     context = query.layout.context_rows
     result = query.run(
         "attended_rows",
@@ -298,7 +296,14 @@ class _Query:
                 summaries.append(reduce(torch.add, map(summarise, patterns)).cpu() / len(tokens))
                 seen.clear()
 
-        self.model.complete(self.inputs, run.with_recorder(owners, record))
+        recorded, layouts = run.with_recorder(owners, record), self.model.layouts(self.inputs)
+        n_heads = max(sublayer.n_heads for sublayer in self.sublayers.values())
+        n_keys = max(s.hook_pattern.shape(self.layout)[-1] for s in self.sublayers.values())
+        n_each = prod(len(list(labels)) for labels in coords.values())
+        held = 4 * n_heads * (5 * len(rows) * n_keys + 2 * len(self.sublayers) * n_each)
+        advice = "Choose fewer layers or rows."
+        self.model.require_memory(layouts, False, recorded, held, "This summary's run", advice)
+        self.model.complete(self.inputs, recorded)
         layers, names = (list(dict.fromkeys(part)) for part in zip(*self.sublayers, strict=True))
         values = torch.stack(summaries).unflatten(0, (len(layers), len(names))).numpy()
         labels = {"layer": layers, "sublayer": names, "head": range(values.shape[2]), **coords}

@@ -115,18 +115,18 @@ class Sublayer(HookedModule):
             return self._merge(keep(tile), self.emit(branch(read, *source), run, read), run)
 
         if not (seen := run.seen_in(self)):
-            return tiled(step, self._free_axis(), self.needs(keep)(x), *source, reuse=reuse)
+            return tiled(step, self.free_axis(), self.needs(keep)(x), *source, reuse=reuse)
         if any(path.split(".")[0] not in AROUND for path in seen):
             return step(x, *source)
         read = self._read(x, run)
-        out = tiled(branch, self._free_axis(), read, *source)
+        out = tiled(branch, self.free_axis(), read, *source)
         return self._merge(x, self.emit(out, run, read), run)
 
     def emit(self, out: Resid, run: Run, read: Resid | None = None) -> Resid:
         """What the sublayer adds to the stream, given its branch's output and input."""
         return self.hook_out(apply_norm(self.out_norm, out, run), run, read)
 
-    def _free_axis(self) -> int | None:
+    def free_axis(self) -> int | None:
         """An axis whose positions the branch keeps apart, so that it can be tiled."""
         mixes = self.mixing()
         if "anything" in mixes or ("context" in mixes and "tokens" in mixes):

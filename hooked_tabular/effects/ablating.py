@@ -9,9 +9,9 @@ from hooked_tabular.ablations import Ablation
 from hooked_tabular.core.run import Edit
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.effects.units import Part, Unit, parts_of
+from hooked_tabular.model import footprint
 from hooked_tabular.sweeps import Sweep
 from hooked_tabular.sweeps.cursor import Cursor
-from hooked_tabular.system import memory
 
 DONOR_BYTES = 6 * 10**8
 
@@ -63,24 +63,27 @@ def _ablated(
 
 
 def _donor_groups(sweep: Sweep, donors: Sequence[Inputs]) -> list[Mapping[int, Inputs]]:
-    """Donors by number. A group runs beside one pass of the clean table, within `DONOR_BYTES`."""
+    """Donors by number. A group runs beside one pass of the clean table, as memory allows."""
     model = sweep.model
 
     def size(table: Inputs) -> int:
         return model.unembed.hook_in.nbytes(model.layouts(table)["blocks"], model.dtype)
 
+    room = min(DONOR_BYTES, sweep.budget.free / 4)
     groups: list[dict[int, Inputs]] = [{}]
     held = [0]
     for d, donor in enumerate(donors):
-        if groups[-1] and held[-1] + size(donor) > DONOR_BYTES:
+        if groups[-1] and held[-1] + size(donor) > room:
             groups, held = [*groups, {}], [*held, 0]
         groups[-1][d] = donor
         held[-1] += size(donor)
-    largest = max(map(size, [sweep.inputs, *donors]))
-    memory.require(
-        max(held) + size(sweep.inputs) + memory.COPIES_IN_FLIGHT * largest,
-        model.device,
-        "This sweep",
-        "Use fewer rows (n_context, n_test) or columns.",
+    # Beside the donors' streams: one block's values, and the replacement that is made of them.
+    n_values = 2
+    sweep.budget.reserve(
+        max(held) + n_values * max(map(size, [sweep.inputs, *donors])), "This sweep"
     )
+    for donor in donors:
+        sweep.budget.require(
+            footprint.run_bytes(model, model.layouts(donor), sweep.run), "A donor's run"
+        )
     return list(groups)

@@ -14,6 +14,7 @@ import xarray as xr
 from jaxtyping import Float
 from torch import Tensor
 
+from hooked_tabular.model import footprint
 from hooked_tabular import metrics
 from hooked_tabular.core.run import require_gradients
 from hooked_tabular.data.inputs import Inputs
@@ -116,8 +117,8 @@ def _gradients(scorer: Scorer, n_scores: int, progress: bool) -> Influences:
     with bar, torch.enable_grad():
         for number, member in enumerate(ensemble.members):
             inputs, run = model.start(member)
-            graph = model.saved_for_backward(model, model.layouts(inputs))
-            if graph > LARGEST_GRAPH or not memory.fits(2 * graph, model.device):
+            graph = footprint.run_bytes(model, model.layouts(inputs), run, grad=True)
+            if graph > LARGEST_GRAPH or not memory.fits(graph, model.device):
                 run = run.recomputing()
             bias = torch.zeros(1, inputs.n_context, device=model.device, requires_grad=True)
             output = model.complete(inputs, run.with_row_bias(bias), grad=True)

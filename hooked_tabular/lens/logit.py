@@ -16,7 +16,7 @@ from hooked_tabular import metrics
 from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.core import selection
 from hooked_tabular.core.indices import Rows
-from hooked_tabular.core.layout import Resid
+from hooked_tabular.core.layout import WHOLE, Resid
 from hooked_tabular.core.run import Run
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.model import HookedTabularTransformer
@@ -113,5 +113,10 @@ def streams_for_head(
         streams.append(after[:, :, crop.tokens][:, chosen[crop.rows]])
 
     recorded = run.with_recorder(model.depths(), keep)
+    read = model.unembed.hook_in.nbytes(for_head.layout, model.dtype)
+    read = read if crop == WHOLE else read // layout.n_tokens
+    outputs = 2 * model.unembed.hook_out.nbytes(for_head.layout, torch.float32)
+    held = (len(model.blocks) + 1) * (read + outputs)
+    model.require_memory(model.layouts(inputs), False, recorded, held, "This lens's run")
     model.advance(model.embedded(inputs, run), recorded, range(len(model.blocks)))
     return streams, for_head

@@ -20,6 +20,7 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table, check_for_gradients
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.families import family_of
+from hooked_tabular.model import footprint
 from hooked_tabular.system import memory
 
 
@@ -215,33 +216,26 @@ class Network(HookedModule):
         return numbers
 
     def require_memory(
-        self, layouts: Mapping[str, Layout], grad: bool = False, run: Run | None = None
+        self,
+        layouts: Mapping[str, Layout],
+        grad: bool = False,
+        run: Run | None = None,
+        held: int = 0,
+        what: str = "A run",
+        advice: str = memory.ADVICE,
     ) -> None:
-        """Refuse a run with these layouts if it would not fit."""
+        """Refuse a run with these layouts if it would not fit beside the `held` bytes it fills."""
         run = run or Run(layouts["blocks"], self.points)
-        streams = [self.blocks_of(stage)[0].hook_resid_pre for stage in self.stages]
-        whole = [*streams, *(run.points[name] for name in sorted(run.seen))]
-        sizes = {p.name: p.nbytes(layouts[p.stage], self.dtype) for p in whole}
-        advice = "Use fewer rows (n_context, n_test) or columns."
-        largest = max(sizes, key=sizes.__getitem__)
-        memory.require(
-            memory.COPIES_IN_FLIGHT * sizes[largest],
-            self.device,
-            f"A run that holds the whole of {largest!r}",
-            advice,
-        )
         if grad:
-            total = self.saved_for_backward(self, layouts)
-            if run.recomputes:
-                blocks = [block for stage in self.stages for block in self.blocks_of(stage)]
-                total = max(self.saved_for_backward(block, layouts) for block in blocks)
-                total += sum(sizes[p.name] * len(self.blocks_of(p.stage)) for p in streams)
-            memory.require(total, self.device, "A run with gradients", advice)
-
-    def saved_for_backward(self, part: HookedModule, layouts: Mapping[str, Layout]) -> int:
-        """About the bytes that autograd keeps of a run through this model or one of its blocks."""
-        saved = [p for p in part.points.values() if p.kind in ("inner", "output")]
-        return sum(p.nbytes(layouts[p.stage], self.dtype) for p in saved)
+            what += " with gradients"
+        if sizes := {
+            n: run.points[n].nbytes(layouts[run.points[n].stage], self.dtype)
+            for n in sorted(run.seen)
+        }:
+            what += f", which computes the whole of {max(sizes, key=sizes.__getitem__)!r},"
+        memory.require(
+            held + footprint.run_bytes(self, layouts, run, grad), self.device, what, advice
+        )
 
 
 def run_pruned(blocks: Sequence[Block], resid: Resid, run: Run, keep: Crop) -> Resid:

@@ -205,13 +205,14 @@ class HookedTabularTransformer(Network):
         else:
             chosen = names.select(names_filter, run.points)
             cache = ActivationCache(run.points, chosen, layouts, view, incl_bwd)
-        memory.require(
-            cache.storage_bytes(self.dtype),
-            torch.device(device or self.device),
-            "This cache",
-            'Name fewer entries in names_filter, and select with rows="test" or tokens="label".',
+        run, size = cache.filled_by(run), cache.storage_bytes(self.dtype)
+        advice = (
+            'Name fewer entries in names_filter, and select with rows="test" or tokens="label".'
         )
-        output = self.complete(inputs, cache.filled_by(run), grad or incl_bwd)
+        memory.require(size, store := torch.device(device or self.device), "This cache", advice)
+        held = size if store.type == self.device.type else 0
+        self.require_memory(layouts, grad or incl_bwd, run, held, "This cache's run", advice)
+        output = self.complete(inputs, run, grad or incl_bwd)
         if incl_bwd:
             output = output.view_as(output)  # a node ahead of every hook point in the backward pass
             cache.await_backward(output)
@@ -222,6 +223,8 @@ class HookedTabularTransformer(Network):
     ) -> Tensor:
         """Class probabilities, or predictions in the target's units, at the model's temperature."""
         inputs = self.encode(inputs)
+        if output.ndim > 3:  # a depth at a time, as a regressor's thousands of bins are large
+            return torch.stack([self.decode(one, inputs) for one in output])
         output = output.to(torch.promote_types(output.dtype, torch.float32))
         readout, temperature = self.unembed.readout, self.cfg.temperature
         if readout is None:

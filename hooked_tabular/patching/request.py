@@ -19,7 +19,6 @@ from hooked_tabular.sweeps import Path, Sweep, tables
 from hooked_tabular.sweeps.pair import Pair, Side, paired
 from hooked_tabular.sweeps.slices import Slices
 from hooked_tabular.sweeps.stacking import stack
-from hooked_tabular.system import memory
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -115,10 +114,12 @@ class Request:
         points = [[sweep.run.points[name] for name in full] for full in self.sites.values()]
         sliced = [Slices(ps, sweep.layouts[ps[0].stage], self.by, self.where) for ps in points]
         size = sum(p.nbytes(sweep.layouts[p.stage], model.dtype) for ps in points for p in ps)
-        roomy = memory.fits(memory.COPIES_IN_FLIGHT * size, model.device)
-        stored = [p.name for ps in points for p in ps] if roomy else None  # else they are replayed
+        largest = max(p.nbytes(sweep.layouts[p.stage], model.dtype) for ps in points for p in ps)
+        # The source's values are stored if they leave most of the memory, and else replayed.
+        stored = [p.name for ps in points for p in ps] if sweep.budget.fits(3 * size) else None
         with torch.no_grad():
             output, cache = model.run_with_cache(source.table, stored, fwd_hooks=source.fwd_hooks)
+        sweep.budget.reserve(cache.nbytes + (0 if stored else largest), "This sweep")
         aim = sweep.reduce(sweep.score(output)[0], self.reduce)
         score, changes = self.changes(sweep, cache, sliced, aim)
         if self.recovery:

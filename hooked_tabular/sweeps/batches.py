@@ -1,6 +1,7 @@
 """Gathering variants into batches, each ready to run from the block of its first edit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ from torch import Tensor
 from hooked_tabular.components.attention import Attention
 from hooked_tabular.components.kernels import join, tile_elements
 from hooked_tabular.core.run import Edit
+from hooked_tabular.model import footprint
 from hooked_tabular.sweeps.order import FRONT
 from hooked_tabular.sweeps.paths import Batch, Edits, Follower
+from hooked_tabular.sweeps.shared_context import widened_bytes
 
 MOST_EDITED = 2**24
 """Elements of an edited activation that a batch holds at once, on a CPU."""
@@ -38,10 +41,16 @@ class Batcher:
     ) -> Iterator[tuple[list[int], Batch | TestRowsOnly]]:
         """Like variants of one layer, with their numbers."""
         waiting: dict[tuple, dict[int, Batch | TestRowsOnly]] = {}
+        plans: dict[tuple, tuple[int, Callable[[int], int]]] = {}
+
+        def ready(key: tuple) -> tuple[list[int], Batch | TestRowsOnly]:
+            self.follower.budget.require(plans[key][1](len(waiting[key])), "This sweep")
+            return _merged(waiting.pop(key))
+
         layer = None
         for number, edits in enumerate(variants):
             if layer != (layer := self.order.first_layer(edits)):
-                yield from (_merged(waiting.pop(key)) for key in list(waiting))
+                yield from map(ready, list(waiting))
             one: Batch | TestRowsOnly
             if shares := self._can_share_context(edits):
                 one = TestRowsOnly(layer, [edits])
@@ -51,10 +60,12 @@ class Batcher:
             masks = (None if edit.mask is None else edit.mask.dtype for edit in edits.values())
             key = (one.first if isinstance(one, Batch) else None, *edits, *masks)
             waiting.setdefault(key, {})[number] = one
-            if len(waiting[key]) >= self._size(edits, shares):
-                yield _merged(waiting.pop(key))
+            if key not in plans:
+                plans[key] = self._plan(edits, shares)
+            if len(waiting[key]) >= plans[key][0]:
+                yield ready(key)
             del edits, one  # before the next variant's values are made
-        yield from map(_merged, waiting.values())
+        yield from map(ready, list(waiting))
 
     def _ready(self, edits: Edits, layer: int) -> Batch:
         """A batch of one, which reuses all that the base run computes before its first edit."""
@@ -112,19 +123,29 @@ class Batcher:
                 return False
         return FRONT < min(layers) < len(self.order.writes)
 
-    def _size(self, edits: Edits, shares_context: bool) -> int:
-        if self.alone:
-            return 1
-        layout, tile = self.run.layout, tile_elements(self.model.device)
-        stream = prod(self.model.unembed.hook_in.shape(layout))
-        points = (self.run.points[name] for name in (*edits, *self.follower.receivers))
-        largest, most = (
-            max([stream, *(prod(p.shape(layout)) for p in points)]),
-            max(MOST_EDITED, tile),
+    def _plan(self, edits: Edits, shares_context: bool) -> tuple[int, Callable[[int], int]]:
+        """How many such variants are fast together and fit, and the bytes that any number need."""
+        model, follower, layout = self.model, self.follower, self.run.layout
+        tile, stream = tile_elements(model.device), prod(model.unembed.hook_in.shape(layout))
+        points = [self.run.points[name] for name in (*edits, *follower.receivers)]
+        sizes = [prod(point.shape(layout)) for point in points]
+        most = max(MOST_EDITED, tile) // max([stream, *sizes])
+        shapes = {n: Edit(e.value.new_empty(0), e.mask) for n, e in edits.items()}  # hold no value
+        run, _ = self.run.with_edits(shapes).recording(follower.receivers)
+        own = 2 * sum(sizes) * model.dtype.itemsize
+        if any(route.indirect for route in follower.routes):
+            own += follower.held_bytes
+
+        @cache
+        def need(n: int) -> int:
+            if shares_context:
+                return widened_bytes(model, run, n) + own * n * layout.n_test // layout.n_rows
+            return footprint.run_bytes(model, {"blocks": layout.repeated(n)}, run) + own * n
+
+        wanted = (
+            most * layout.n_rows // layout.n_test if shares_context else min(tile // stream, most)
         )
-        if shares_context:
-            return most * layout.n_rows // (largest * layout.n_test)
-        return min(tile // stream, most // largest)
+        return follower.budget.most(need, 1 if self.alone else wanted), need
 
 
 def _merged(members: dict) -> tuple[list[int], Batch | TestRowsOnly]:

@@ -17,13 +17,14 @@ from hooked_tabular.core.selection import Where
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError
-from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model import HookedTabularTransformer, footprint
 from hooked_tabular.sweeps.batches import Batcher, TestRowsOnly
 from hooked_tabular.sweeps.cursor import Cursor
 from hooked_tabular.sweeps.gradients import Slope, slopes, with_constant_weights
 from hooked_tabular.sweeps.order import FRONT, Order
 from hooked_tabular.sweeps.paths import Edits, Follower, Path
 from hooked_tabular.sweeps.shared_context import SharedContext
+from hooked_tabular.system import memory
 from hooked_tabular.system.progress import progress_bar
 
 Variant = Mapping[Any, Edit]
@@ -59,6 +60,9 @@ class Sweep:
         self._against = self.inputs if against is None else model.encode(against).single()
         self._paths = list(path) if isinstance(path, Sequence) else [path or Path()]
         self._path_axis = isinstance(path, Sequence)
+        self.budget = memory.Budget(model.device)
+        """What was free at the start. `reserve` what you hold, and batches shrink to fit."""
+        self.budget.require(footprint.run_bytes(model, self.layouts, self.run), "This sweep")
         self._cursor = Cursor(model, self.inputs, self.run)
 
     @property
@@ -144,7 +148,7 @@ class Sweep:
         def score(output: Output) -> Tensor:
             return self.reduce(self.score(output)[0], reduce)
 
-        return slopes(self._cursor, self.run.with_edits(edits), chosen, first, score)
+        return slopes(self._cursor, self.run.with_edits(edits), chosen, first, score, self.budget)
 
     def differentiable(self, variant: Variant) -> Output:
         """One variant's output, with a graph to its edits' values and masks. Nothing is held."""
@@ -170,7 +174,7 @@ class Sweep:
     @cached_property
     def _follower(self) -> Follower:
         with torch.no_grad():
-            return Follower(self._cursor, self.order, self._paths)
+            return Follower(self._cursor, self.order, self._paths, self.budget)
 
     def _outputs(self, variants: Iterable[Variant]) -> Iterator[tuple[list[int], list[Output]]]:
         """The numbers of some variants, and their outputs along each path."""
@@ -181,7 +185,7 @@ class Sweep:
             else:
                 if shared is None or batch.layer < shared.layer:
                     yield from shared.finish() if shared else ()
-                    shared = SharedContext(copy(self._cursor), batch.layer)
+                    shared = SharedContext(copy(self._cursor), batch.layer, self.budget)
                 yield from shared.add(batch.layer, numbers, batch.variants)
             del batch  # before the next one's values are made
         yield from shared.finish() if shared else ()

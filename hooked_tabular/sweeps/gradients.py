@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.core.run import Run, Values
 from hooked_tabular.errors import InputError
+from hooked_tabular.model import footprint
 from hooked_tabular.sweeps.cursor import Cursor
 from hooked_tabular.sweeps.order import FRONT
 from hooked_tabular.system import memory
@@ -28,7 +29,12 @@ class Slope(NamedTuple):
 
 
 def slopes(
-    cursor: Cursor, run: Run, names: Sequence[str], first: int, score: Callable[[Output], Tensor]
+    cursor: Cursor,
+    run: Run,
+    names: Sequence[str],
+    first: int,
+    score: Callable[[Output], Tensor],
+    budget: memory.Budget,
 ) -> Iterator[Slope]:
     """Nothing differs from the cursor's run before block `first`, and nothing is asked for there.
 
@@ -36,15 +42,32 @@ def slopes(
     """
     model, inputs = with_constant_weights(cursor.model), cursor.inputs
     n_layers = len(model.blocks)
+    recording, values = run.recording(names)
+    layouts, layout = model.layouts(inputs), run.layout
+    # Each point's value and gradient stay until the backward pass is over.
+    sizes = {n: 2 * run.points[n].nbytes(layouts[run.points[n].stage], model.dtype) for n in names}
     if first == FRONT:
-        run, values = run.recording(names)
+        need = footprint.run_bytes(model, layouts, recording, grad=True) + sum(sizes.values())
+        budget.require(need, "This run with gradients")
         with torch.enable_grad():
-            total = score(model.complete(inputs, run, grad=True))
+            total = score(model.complete(inputs, recording, grad=True))
         yield from _backward(total, None, values, None, total)[0]
         return
-    per_block = model.saved_for_backward(model.blocks[0], {"blocks": run.layout})
-    memory.require(per_block, model.device, "One block's gradients", "Use fewer rows or columns.")
-    whole = memory.fits(per_block * (n_layers - first), model.device)
+    blocks = model.blocks[first:]
+    working = max(footprint.block_bytes(model, b, layout, recording, grad=True) for b in blocks)
+    working += footprint.head_bytes(model, layout, grad=True)
+    saved = [
+        footprint.saved_bytes(model, block, layout, recording)
+        + sum(
+            size for name, size in sizes.items() if name.startswith((f"{block.path}.", "unembed."))
+        )
+        for block in blocks
+    ]
+    whole = budget.fits(working + sum(saved))
+    inputs_of_blocks = len(blocks) * model.unembed.hook_in.nbytes(layout, model.dtype)
+    budget.require(
+        working + (sum(saved) if whole else max(saved) + inputs_of_blocks), "One block's gradients"
+    )
     starts = [first] if whole else list(range(first, n_layers))
     streams, above = [cursor.stream(first)], None
     for layer in starts[:-1]:
@@ -60,6 +83,7 @@ def slopes(
                 end = model.advance(x, recording, range(start, stop), grad=True)
         found, above = _backward(end, above, values, x if x.requires_grad else None, total)
         yield from found
+        del found, values, end
 
 
 def _backward(

@@ -13,6 +13,7 @@ from hooked_tabular.core.layout import WHOLE, Resid
 from hooked_tabular.core.run import Edit, Run, Values
 from hooked_tabular.core.selection import Where
 from hooked_tabular.errors import InputError, some
+from hooked_tabular.model import footprint
 from hooked_tabular.sweeps.cursor import Cursor
 from hooked_tabular.sweeps.order import FRONT, Order
 from hooked_tabular.system import memory
@@ -66,7 +67,10 @@ class _Route(NamedTuple):
 class Follower:
     """The base run, with the values that some paths hold still."""
 
-    def __init__(self, cursor: Cursor, order: Order, paths: Sequence[Path]) -> None:
+    def __init__(
+        self, cursor: Cursor, order: Order, paths: Sequence[Path], budget: memory.Budget
+    ) -> None:
+        self.budget, self._n_reserved = budget, 0
         self.model, self.run, self.order, self.cursor = cursor.model, cursor.run, order, cursor
         self.routes = [self._resolve(path) for path in paths]
         self.held = list(dict.fromkeys(name for route in self.routes for name in route.held))
@@ -130,11 +134,20 @@ class Follower:
     def _record(self, n_whole: int) -> None:
         """Run the base, keeping the held values: whole in the first `n_whole` blocks."""
         whole = [name for name in self.held if self.order.layer[name] < n_whole]
-        size = len(whole) * self.model.unembed.hook_in.nbytes(self.run.layout, self.model.dtype)
-        advice = "Use fewer rows (n_context, n_test) or columns."
-        memory.require(size, self.model.device, "Holding this path still", advice)
+        layout, head = self.run.layout, self.model.unembed
+        stream = head.hook_in.nbytes(layout, self.model.dtype)
+        read = stream * head.n_rows_read(layout) // (layout.n_rows * layout.n_tokens)
+        # The cursors hold a block's input, its output, and what its sublayers wrote.
+        n_streams = len(whole) + len(self.receiving) + 1 + max(map(len, self.order.outputs))
+        self.held_bytes = len(whole) * stream + (len(self.held) - len(whole)) * read
+        size = n_streams * stream + (len(self.held) - len(whole)) * read
+        self.budget.reserve(
+            size - self._n_reserved, "Holding this path still" if whole else "This sweep"
+        )
+        self._n_reserved = size
         run, kept = self.run.recording(whole)
         run, cropped = run.recording(set(self.held) - set(whole), self.model.unembed.needs(run))
+        self.budget.require(footprint.run_bytes(self.model, {"blocks": layout}, run), "This sweep")
         self.base_output = self.model.finish(self.cursor.stream(0), run, 0)
         self._values, self._n_whole = kept | cropped, n_whole
 

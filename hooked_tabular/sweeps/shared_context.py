@@ -12,17 +12,26 @@ from torch import Tensor
 from hooked_tabular.components.unembed import Output
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.core.run import Edit, Run
+from hooked_tabular.model import HookedTabularTransformer, footprint
 from hooked_tabular.sweeps.cursor import Cursor
 from hooked_tabular.sweeps.paths import Edits
+from hooked_tabular.system import memory
 
 MOST_CARRIED = 2**27
 """Elements of the variants' streams that are held at once."""
 
 
+def widened_bytes(model: HookedTabularTransformer, run: Run, n_variants: int) -> int:
+    """The peak of a run that has this many variants' test rows beside its own."""
+    layout = replace(run.layout, n_test=run.layout.n_test * (1 + n_variants))
+    return footprint.run_bytes(model, {"blocks": layout}, run)
+
+
 class SharedContext:
     """Carries the base run's stream, followed by the test rows of the variants under way."""
 
-    def __init__(self, cursor: Cursor, layer: int) -> None:
+    def __init__(self, cursor: Cursor, layer: int, budget: memory.Budget) -> None:
+        self._budget = budget
         self.model, self.run, self.layout = cursor.model, cursor.run, cursor.run.layout
         self.layer, self._numbers = layer, list[int]()
         self._carried: Resid
@@ -32,6 +41,12 @@ class SharedContext:
         self, layer: int, numbers: list[int], variants: Sequence[Edits]
     ) -> Iterator[tuple[list[int], list[Output]]]:
         """Take in variants of this block or a later one, and give any outputs that are ready."""
+        beside = widened_bytes(self.model, self.run.with_edits(variants[0]), len(variants))
+        carrying = widened_bytes(self.model, self.run, len(self._numbers) + len(variants))
+        if self._numbers and not self._budget.fits(max(carrying, beside + self._carried.nbytes)):
+            yield from self.finish()
+        else:
+            self._budget.require(carrying, "This sweep")
         if layer > self.layer:
             between, self.layer = range(self.layer + 1, layer), layer
             self._enter(self.model.advance(self._carried, self._widened(self._carried), between))

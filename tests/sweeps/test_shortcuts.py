@@ -66,9 +66,8 @@ def test_patching_test_rows_computes_the_context_far_less_often(tiny, pair, monk
 def test_attribution_one_block_at_a_time(model, pair, monkeypatch):
     arguments = model, *pair, "sample_attn.hook_z", ("layer", "head")
     whole = patching.attribution_patch(*arguments)
-    one_block = model.saved_for_backward(model.blocks[0], model.layouts(pair[0]))
-    monkeypatch.setattr(memory, "fits", lambda size, device: size <= one_block * 1.5)
-    monkeypatch.setattr(memory, "require", lambda *args: None)
+    monkeypatch.setattr(memory.Budget, "fits", lambda budget, size: False)
+    monkeypatch.setattr(memory.Budget, "require", lambda *args: None)
     monkeypatch.setattr(kernels, "CPU_TILE", 500)
     assert_same(patching.attribution_patch(*arguments), whole, 1e-6)
     assert all(weight.requires_grad for weight in model.parameters())

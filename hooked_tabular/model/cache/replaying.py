@@ -14,6 +14,7 @@ from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.layout import Layout
 from hooked_tabular.core.run import Run
 from hooked_tabular.errors import HookNameError, InputError, StaleCacheError
+from hooked_tabular.model import footprint
 from hooked_tabular.model.cache import decomposition
 from hooked_tabular.model.cache.replay import exit_of, replay
 from hooked_tabular.model.cache.stored import ActivationCache
@@ -87,7 +88,7 @@ class ReplayingCache(ActivationCache):
             super()._record(before, after, point)
         elif not torch.equal(before, after):
             memory.require(
-                after.nbytes * memory.COPIES_IN_FLIGHT,
+                after.nbytes * footprint.STREAMS,
                 after.device,
                 f"Keeping the edit to {name!r} and finishing the run",
                 "Pass names_filter, which stores only what it names.",
@@ -137,7 +138,7 @@ class ReplayingCache(ActivationCache):
         )
         n_elements = self._view.n_elements(blocks[0].hook_resid_pre, self._layouts[stage])
         memory.require(
-            2 * n_parts * n_elements * self._model.dtype.itemsize,
+            3 * n_parts * n_elements * self._model.dtype.itemsize,
             torch.device(self._view.device or self._device),
             "This decomposition",
             'Make the cache with rows="test" and tokens="label".',
@@ -159,7 +160,7 @@ class ReplayingCache(ActivationCache):
             self._values[entry] = self._keep(self._replay([part.entry])[entry], part.entry)
         x = self._values[entry].to(self._device)
         memory.require(
-            memory.COPIES_IN_FLIGHT * max(p.nbytes(layout, x.dtype) for p in points),
+            self._replay_bytes(part.module, points, output_gradient is not None),
             x.device,
             f"Recomputing {point.name!r}",
             "It is computed whole before rows= and tokens= select from it, so use fewer rows "
@@ -176,6 +177,17 @@ class ReplayingCache(ActivationCache):
                 self._passed_on,
                 output_gradient,
             )
+
+    def _replay_bytes(
+        self, module: Block | Unembed, points: Sequence[HookPoint], grad: bool
+    ) -> int:
+        model, layout = self._model, self._layouts[points[0].stage]
+        kept = sum(point.nbytes(layout, model.dtype) for point in points)
+        if isinstance(module, Unembed):
+            return 4 * kept + footprint.head_bytes(model, layout, grad)
+        run, _ = Run(layout, module.points, bare=True).recording(point.name for point in points)
+        saved = footprint.saved_bytes(model, module, layout, run) if grad else 0
+        return kept + saved + footprint.block_bytes(model, module, layout, run, grad)
 
     def _precision_of_the_run(self) -> AbstractContextManager[object]:
         return torch.autocast(*self._autocast) if self._autocast else nullcontext()

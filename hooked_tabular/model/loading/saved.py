@@ -66,13 +66,16 @@ def check(file: Path, header: Mapping[str, str], config: Mapping[str, Any]) -> N
 
 
 def config_of(config: Mapping[str, object]) -> ModelConfig:
-    _version(config)
+    version = _version(config)
     try:
         family = families.find(str(config.get("family")))
     except InputError as error:
         reason = str(error).rstrip(".")
         raise CheckpointError(reason[0].lower() + reason[1:]) from None
-    return family.config_class(**config["config"])  # type: ignore[arg-type]
+    fields: dict[str, Any] = dict(config["config"])  # type: ignore[call-overload]
+    if version == 1:  # whose models shared out their width, whatever `d_head` said
+        fields["d_head"] = fields["d_model"] // fields["n_heads"]
+    return family.config_class(**fields)
 
 
 def _version(config: Mapping[str, Any]) -> int:
