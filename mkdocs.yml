@@ -38,6 +38,8 @@ nav:
       - effects.md
       - patching.md
       - lenses-and-probes.md
+      - many-tables.md
+      - sweeps.md
       - pictures.md
   - Studies:
       - studies.md

@@ -14,14 +14,13 @@ import xarray as xr
 from jaxtyping import Float
 from torch import Tensor
 
-from hooked_tabular.model import footprint
 from hooked_tabular import metrics
 from hooked_tabular.core.run import require_gradients
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError, check_choice, some
 from hooked_tabular.influence.ensemble import Ensemble
 from hooked_tabular.influence.request import Of, Request, Scorer, Scores
-from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model import HookedTabularTransformer, footprint
 from hooked_tabular.model.kept_context import opaque_parts
 from hooked_tabular.sweeps.gradients import with_constant_weights
 from hooked_tabular.sweeps.tables import Tables

@@ -174,3 +174,11 @@ def test_what_release_0_1_0_stored_opens_whole(tmp_path):
     np.save(tmp_path / "cut" / f"{WRITE}.npy", old[WRITE][:2])
     with pytest.raises(InputError, match=rf"{WRITE}.npy is damaged.*\(2, 8\).*has 3"):
         Activations.load(tmp_path / "cut")
+
+
+def test_a_version_1_model_opens_whatever_its_unused_head_width_said(tmp_path):
+    shutil.copytree(RELEASED / "model", tmp_path / "model")
+    config = json.loads((file := tmp_path / "model" / "config.json").read_text())
+    config["config"]["d_head"] += 3
+    file.write_text(json.dumps(config))
+    assert load(tmp_path / "model").weights_hash() == load(RELEASED / "model").weights_hash()
