@@ -73,6 +73,9 @@ def patching(result: xr.DataArray) -> Figure:
         raise InputError("Expected what a patching function returns, with a dimension to draw.")
     title, label = str(result.name or ""), result.attrs.get("long_name", "")
     values = pooled(result).transpose(*(name for name in SIDE_FIRST if name in dims))
+    if "table" in values.coords:  # one of many lacks the others' rows and tokens
+        for name in dims:
+            values = values.dropna(name, how="all")
     if values.ndim == 1:
         return bars(values, title, label + about(result))
     label += about(result, DOTS)

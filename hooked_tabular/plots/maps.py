@@ -11,6 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from hooked_tabular.plots.style import LIGHT_GREY, PALETTE, finish, grid, shortened
+from hooked_tabular.sweeps.slices import ABSENT
 
 LINE = 0.16
 """The inches that a name takes."""
@@ -108,6 +109,8 @@ def _mark(axis: Axis, values: xr.DataArray, number: int, named: bool = True) -> 
             labels, places = spans.index.to_numpy(), spans["mean"].to_numpy()
             axis.set_ticks(spans["max"].iloc[:-1] + 0.5, minor=True)
             axis.grid(which="minor", color="white", linewidth=1)
+    if dimension in ("layer", "head", "neuron", "latent") and ABSENT in labels.tolist():
+        labels = np.where(labels == ABSENT, "none", labels.astype(str))
     step = ceil(len(labels) / most)
     texts = [f"{x:.4g}" if isinstance(x, float) else shortened(x) for x in labels[::step]]
     crowded = number == 1 and len(texts) * max(map(len, texts)) > 32

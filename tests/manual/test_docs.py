@@ -28,4 +28,5 @@ def test_links_lead_somewhere():
         for file, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", text):
             assert (path.parent / file).exists(), f"{path.name}: {file}"
             if heading:
-                assert f"## {heading.replace('-', ' ')}" in PAGES[path.parent / file].lower()
+                titles = re.findall(r"(?m)^#+ (.*)", PAGES[path.parent / file].lower())
+                assert heading in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]

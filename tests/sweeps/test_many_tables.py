@@ -193,5 +193,8 @@ def test_figures_draw_the_intervals(tiny):
     ]
     for figure in figures:
         assert any("mean of 3 tables" in getattr(x, "get_text", str)() for x in figure.findobj())
+    assert figures[0].axes[0].get_yticklabels()[0].get_text() == "none"
+    tokens = plots.patching(ANALYSES["patching"](model, TABLES).sel(table="a")).axes[0]
+    assert [text.get_text() for text in tokens.get_yticklabels()] == ["c0 + c1", "c2", "<label>"]
     with pytest.raises(InputError, match="one table"):
         plots.attention(attention.attended_rows(model, TABLES))
