@@ -9,7 +9,7 @@ shares them out over Dask.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
 from math import prod
@@ -19,17 +19,16 @@ import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
-from einops import einsum
-from jaxtyping import Float
 from torch import Tensor
 
 from hooked_tabular import metrics
+from hooked_tabular.components import patterns
 from hooked_tabular.components.attention import Attention, FeatureAttention, SampleAttention
+from hooked_tabular.components.patterns import Pattern
 from hooked_tabular.core import selection
 from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.indices import Rows, Tokens
-from hooked_tabular.core.layout import Layout
-from hooked_tabular.core.run import Run, Values
+from hooked_tabular.core.run import Values
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
@@ -37,9 +36,6 @@ from hooked_tabular.sweeps.tables import Tables, over_tables
 
 if TYPE_CHECKING:
     from distributed import Client
-
-Pattern = Float[Tensor, "head row key"]
-"""What the chosen rows attend to, from one token position."""
 
 
 def attended_rows(
@@ -285,15 +281,15 @@ class _Query:
         """Each sublayer's summary, averaged over the token positions. `coords` are its own axes."""
         rows, (_, run) = self.places.to(self.model.device), self.model.start(self.inputs)
         tokens = self.layout.token_indices(self.tokens).tolist()
-        owners = {name: s for s in self.sublayers.values() for name in _sources(s, run)}
+        owners = {name: s for s in self.sublayers.values() for name in patterns.sources(s, run)}
         seen: Values = {}
         summaries = []
 
         def record(before: Tensor, after: Tensor, point: HookPoint) -> None:
             seen[point.name], sublayer = after[0], owners[point.name]
-            if point.name == _sources(sublayer, run)[-1]:
-                patterns = _patterns(sublayer, seen, self.layout, rows, tokens)
-                summaries.append(reduce(torch.add, map(summarise, patterns)).cpu() / len(tokens))
+            if point.name == patterns.sources(sublayer, run)[-1]:
+                rebuilt = patterns.rebuilt(sublayer, seen, self.layout, rows, tokens)
+                summaries.append(reduce(torch.add, map(summarise, rebuilt)).cpu() / len(tokens))
                 seen.clear()
 
         recorded, layouts = run.with_recorder(owners, record), self.model.layouts(self.inputs)
@@ -314,37 +310,3 @@ class _Query:
         ):
             result.coords["test_label"] = "row", self.inputs.original_labels(known[0])
         return result
-
-
-def _sources(sublayer: Attention, run: Run) -> list[str]:
-    """The points that give the pattern, in running order: itself only if it may be edited."""
-    editable = (sublayer.hook_pattern.name, sublayer.hook_attn_scores.name)
-    if "anything" in sublayer.mixes or any(name in run.fwd_hooks for name in editable):
-        return [sublayer.hook_pattern.name]
-    test_keys = [sublayer.hook_k_test.name] if isinstance(sublayer, SampleAttention) else []
-    return [sublayer.hook_q.name, sublayer.hook_k.name, *test_keys]
-
-
-def _patterns(
-    sublayer: Attention,
-    seen: Values,
-    layout: Layout,
-    rows: Tensor,
-    tokens: list[int],
-) -> Iterator[Pattern]:
-    across_rows = isinstance(sublayer, SampleAttention)
-    for token in tokens:
-        if sublayer.hook_pattern.name in seen:
-            whole = seen[sublayer.hook_pattern.name].float()
-            yield whole[token][:, rows] if across_rows else whole[rows, :, token].transpose(0, 1)
-            continue
-        q, k = seen[sublayer.hook_q.name][rows, token], seen[sublayer.hook_k.name]
-        if isinstance(sublayer, SampleAttention):
-            product = "row head d, key head d -> head row key"
-            as_context, as_test = (
-                einsum(q, keys[:, token], product) for keys in (k, seen[sublayer.hook_k_test.name])
-            )
-            scores = torch.where((rows < layout.n_keys)[:, None], as_context, as_test)
-        else:
-            scores = einsum(q, k[rows], "row head d, row key head d -> head row key")
-        yield scores.float().softmax(dim=-1)
