@@ -43,6 +43,11 @@ def log_probability(logits: Output, target: Classes) -> Scores:
     return true_logit(logits.log_softmax(dim=-1), target)
 
 
+def probability(logits: Output, target: Classes) -> Scores:
+    """The probability of the true class. It is bounded, so wrong test labels sway it little."""
+    return true_logit(logits.softmax(dim=-1), target)
+
+
 def negative_squared_error(prediction: Scores, target: Scores) -> Scores:
     if not target.is_floating_point():
         raise InputError("This metric scores quantities, and the model is a classifier.")

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from hooked_tabular.cli import inspection, models, studies
+from hooked_tabular.cli import influence, inspection, models, studies
 from hooked_tabular.cli.options import with_groups
 from hooked_tabular.errors import HookedTabularError
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (inspection.inspect, *studies.COMMANDS, *models.COMMANDS):
+for command in (inspection.inspect, influence.influence, *studies.COMMANDS, *models.COMMANDS):
     app.command()(with_groups(command))
 
 

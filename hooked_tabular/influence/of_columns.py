@@ -117,7 +117,7 @@ def shapley_values(
     if budget < (least := shapley.least_budget(n_columns)):
         raise InputError(f"{n_columns} columns need a budget of at least {least}, not {budget}.")
     if table is not None:
-        given = typical_row(table) if background is None else background
+        given = _typical_row(table) if background is None else background
         background = rows_like(given, "background", table.columns)
     elif background is not None:
         raise InputError("A background is written like a Table's rows, so it needs a Table.")
@@ -189,14 +189,19 @@ def _played(
         yield from zip(batch, predicted.split(list(map(len, sources))), strict=True)
 
 
-def typical_row(table: Table) -> pd.DataFrame:
-    """Of each column, the context's lower median or its commonest category, in its own type."""
-    cells = {}
-    for name, column in table.X_context.items():
+def typical_places(table: Table) -> list[int]:
+    """For each column, a context row that holds its lower median, or its commonest category."""
+    places = []
+    for name, column in table.X_context.reset_index(drop=True).items():
         filled = column.dropna() if column.notna().any() else column
         if column.dtype.kind in "iufmM" and name not in table.categorical:
-            cells[name] = filled.sort_values().iloc[[(len(filled) - 1) // 2]].array
+            places.append(filled.sort_values().index[(len(filled) - 1) // 2])
         else:
-            codes = pd.factorize(filled, sort=True, use_na_sentinel=False)[0]
-            cells[name] = filled.iloc[[(codes == np.bincount(codes).argmax()).argmax()]].array
-    return pd.DataFrame(cells)
+            codes = pd.factorize(filled.astype(object), sort=True, use_na_sentinel=False)[0]
+            places.append(filled.index[(codes == np.bincount(codes).argmax()).argmax()])
+    return places
+
+
+def _typical_row(table: Table) -> pd.DataFrame:
+    pairs = zip(table.X_context.items(), typical_places(table), strict=True)
+    return pd.DataFrame({name: column.array[[place]] for (name, column), place in pairs})

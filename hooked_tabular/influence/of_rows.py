@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from hooked_tabular import metrics
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 Method = Literal["gradient", "drop", "flip"]
 Influences = Float[np.ndarray, "score context_row"]
+Chosen = Int[np.ndarray, "score chosen"]
 
 LARGEST_GRAPH = 3 * 10**9
 """Bytes, past which blocks run again in the backward pass and are not kept for it."""
@@ -74,11 +75,18 @@ def rows(
         raise InputError(f"confirm is a number of rows, not {confirm!r}.")
     if confirm and method != "gradient":
         raise InputError(f"confirm checks the gradient, and method={method!r} is exact already.")
-    work = partial(row_influence, method, confirm)
+    work = partial(row_influence, method, partial(_largest, confirm) if confirm else None)
     return Request(rows, metric, reduce, of).on(work, model, table, client, progress)
 
 
-def row_influence(method: Method, confirm: int, scorer: Scorer, progress: bool) -> xr.DataArray:
+def _largest(k: int, values: Influences) -> Chosen:
+    return np.argsort(-abs(values), axis=1, kind="stable")[:, :k]
+
+
+def row_influence(
+    method: Method, confirm: Callable[[Influences], Chosen] | None, scorer: Scorer, progress: bool
+) -> xr.DataArray:
+    """`confirm` chooses the estimates that are to be made exact."""
     ensemble = scorer.ensemble
     n_scores, n_context = 1 if scorer.reduce else len(ensemble.test_ids), len(ensemble.labels)
     memory.require(24 * n_scores * n_context, torch.device("cpu"), "The result", "Use fewer rows.")
@@ -89,12 +97,12 @@ def row_influence(method: Method, confirm: int, scorer: Scorer, progress: bool) 
     both, exact = ("row", "context_row"), np.full(values.shape, method != "gradient")
     coords: dict[str, tuple] = {"label": ("context_row", ensemble.labels), "exact": (both, exact)}
     if confirm:
-        largest = np.argsort(-abs(values), axis=1, kind="stable")[:, :confirm]
-        np.put_along_axis(exact, largest, True, axis=1)
-        estimate, values, places = values, values.copy(), np.unique(largest)
+        chosen = confirm(values)
+        np.put_along_axis(exact, chosen, True, axis=1)
+        estimate, values, places = values, values.copy(), np.unique(chosen)
         values[:, places] = _exact(scorer, "drop", places, progress)
         values = np.where(exact, values, estimate)
-        pairs = (np.take_along_axis(x, largest, axis=1) for x in (estimate, values))
+        pairs = (np.take_along_axis(x, chosen, axis=1) for x in (estimate, values))
         correlation, error = np.transpose(list(map(_agreement, *pairs)))
         coords["estimate"] = both, estimate
         coords |= {"correlation": ("row", correlation), "error": ("row", error)}

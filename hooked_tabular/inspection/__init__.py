@@ -1,4 +1,4 @@
-"""One interactive page that follows single test rows through a model."""
+"""One interactive page that says why a model predicts what it does for single test rows."""
 
 from hooked_tabular.inspection.page import Inspection, inspect
 

@@ -8,19 +8,28 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from hooked_tabular.data.files.written import Written
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, TooLargeError
-from hooked_tabular.inspection.measure import Measures
+from hooked_tabular.influence.ensemble import ensemble_of
+from hooked_tabular.inspection.causes import by_interest
+from hooked_tabular.inspection.content import Content
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.plots.style import PALETTE
-from hooked_tabular.system.storage import replacing, writing
+from hooked_tabular.system.storage import check_own, replacing
 
 MOST_BYTES = 9_500_000
-MOST_ROWS, MOST_COLUMNS = 100, 100
+DEFAULT_ROWS, MOST_COLUMNS = 12, 100
+CLASS_COLOURS = (*PALETTE, "#882255", "#999933", "#332288")
+"""As many as the classes that a row shows."""
 MARK = '<!doctype html>\n<meta name="generator" content="hooked_tabular inspect">'
 """How a page of ours begins."""
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
+
+
+def check_replaceable(path: Path) -> None:
+    check_own(path, MARK.encode(), "a page of this kind")
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,9 +41,7 @@ class Inspection:
     def save(self, path: str | Path) -> Path:
         """It replaces an earlier page of this kind, and no other file."""
         path = Path(path).expanduser()
-        with writing(path):
-            if path.exists() and not path.read_bytes().startswith(MARK.encode()):
-                raise InputError(f"{path} exists, and is not a page of this kind. Choose another.")
+        check_replaceable(path)
         with replacing(path) as unfinished:
             unfinished.write_bytes(self.html.encode())
         return path
@@ -54,36 +61,48 @@ def inspect(
     table: Table,
     rows: Iterable[Hashable] | None = None,
     title: str | None = None,
+    progress: bool = True,
 ) -> Inspection:
-    """A page on which to pick a test row, a layer and a head, and see what the model does there.
+    """A page on which to pick a test row, and see why the model predicts what it does.
 
-    It shows the context rows that the row attends to, the columns that its label token reads, and
-    its prediction at each depth. Hooks attached to the model apply, to these test rows alone.
+    It shows the context rows and the columns that push for and against the prediction. A second
+    view has each head's attention, and the prediction at each depth. Hooks attached to the model
+    apply, to these test rows alone.
 
     Args:
-        rows: The ids of the test rows to offer. By default the first 100, or as many of them as
-            keep the page under 10 MB.
+        rows: The ids of the test rows to offer. By default 12: the most confidently wrong, and
+            then the least sure. Each costs about ten passes.
         title: The page's heading.
     """
+    return page_of(model, table, rows, title, progress, None)
+
+
+def page_of(
+    model: HookedTabularTransformer,
+    table: Table,
+    rows: Iterable[Hashable] | None,
+    title: str | None,
+    progress: bool,
+    written: Written | None,
+) -> Inspection:
+    """`inspect`, with the text of the table's file if there is one."""
     if not isinstance(table, Table):
         raise InputError(f"The page shows cells, so it needs a Table, not {type(table).__name__}.")
-    inputs = model.encode(table)
-    places = range(min(inputs.n_test, MOST_ROWS)) if rows is None else inputs.test_places(rows)
-    if not places:
-        raise InputError("rows is empty.")
-    measures, template = Measures(model, table, inputs, places), TEMPLATES.get_template("page.html")
+    ensemble = ensemble_of(model, table)
+    places = (
+        by_interest(ensemble)[:DEFAULT_ROWS].tolist()
+        if rows is None
+        else ensemble.test_places(rows)
+    )
+    content = Content(ensemble.with_test_rows(places), written, progress)
+    scope = {"n_test": len(ensemble.test_ids), "chosen": rows is not None}
     n_rows, n_columns = len(places), min(len(table.columns), MOST_COLUMNS)
     while n_columns:
-        try:
-            data = json.dumps(
-                measures.data(n_rows, n_columns), separators=(",", ":"), allow_nan=False
-            )
-        except ValueError:
-            raise InputError("The model's output is not finite on this table.") from None
-        page = template.render(
+        data = json.dumps(content.data(n_rows, n_columns) | scope, separators=(",", ":"))
+        page = TEMPLATES.get_template("page.html").render(
             mark=MARK,
-            title=title or f"Inside {model.cfg.family}",
-            palette=PALETTE,
+            title=title or f"Predictions of {model.cfg.family}",
+            palette=CLASS_COLOURS,
             library=get_plotlyjs(),
             data=data.replace("<", r"\u003c"),  # so that no text can end the script
         )

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from hooked_tabular.studies import intervals, wording
+from hooked_tabular.system import spreadsheets
 
 REPORT = "report.html"
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("hooked_tabular.studies"),
@@ -28,11 +28,7 @@ class Files(dict[str, bytes]):
     """Each file's content, by its name."""
 
     def add_csv(self, name: str, frame: pd.DataFrame) -> None:
-        """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-        safe = frame.map(
-            lambda x: f"'{x}" if isinstance(x, str) and x.startswith(FORMULA_STARTS) else x
-        )
-        self[f"{name}.csv"] = safe.to_csv(index=False).encode()
+        self[f"{name}.csv"] = spreadsheets.to_csv(frame).encode()
 
     def add_report(self, template: str, figures: dict[str, Figure], **values: Any) -> None:
         """The template gets each figure in `images` as a data address, so it needs no file."""

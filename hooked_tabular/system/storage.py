@@ -33,6 +33,15 @@ def replacing(path: Path) -> Iterator[Path]:
             unfinished.unlink(missing_ok=True)
 
 
+def check_own(path: Path, mark: bytes, kind: str) -> None:
+    """Refuse to replace a file that does not begin as ours of this kind do."""
+    with writing(path):
+        if path.exists():
+            with path.open("rb") as file:
+                if file.read(len(mark)) != mark:
+                    raise InputError(f"{path} exists, and is not {kind}. Choose another.")
+
+
 def remove_unfinished(folder: Path) -> None:
     """Free the space of what `replacing` left there when its process was killed."""
     for path in folder.glob(f".{'[0-9a-f]' * 32}*.part"):
