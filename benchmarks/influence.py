@@ -26,12 +26,15 @@ def rows(n_context: int = 1000) -> None:
     for family in FAMILIES:
         with full_size(family, "classification") as model:
             inputs, theirs = model.encode(random_table(n_context, 1, N_COLUMNS)), Baseline(model)
-            fewer = replace(inputs, x=inputs.x[:, 1:], y_context=inputs.y_context[:, 1:], row_ids=None)
+            fewer = replace(
+                inputs, x=inputs.x[:, 1:], y_context=inputs.y_context[:, 1:], row_ids=None
+            )
             one = measure(lambda: theirs.forward(fewer))  # noqa: B023
             ours = measure(lambda: influence.rows(model, inputs, progress=False))  # noqa: B023
+        ratio = n_context * one.seconds / ours.seconds
         print(
             f"{family}: gradient {ours.seconds:.1f} s in {ours.gigabytes:.1f} GB; leave-one-out "
-            f"{n_context} × {one.seconds:.2f} s; {n_context * one.seconds / ours.seconds:.0f} times",
+            f"{n_context} × {one.seconds:.2f} s; {ratio:.0f} times",
             flush=True,
         )
 
@@ -93,7 +96,10 @@ def _agreement_with_shapiq() -> None:
 
     from hooked_tabular import HookedTabularTransformer
 
-    model, table = HookedTabularTransformer.from_pretrained("mini-regressor"), random_table(100, 1, 6)
+    model, table = (
+        HookedTabularTransformer.from_pretrained("mini-regressor"),
+        random_table(100, 1, 6),
+    )
     other, [row] = table.X_context[:1].to_numpy(), table.X_test.to_numpy()
     predict = model.with_context(table).predict
     explainer = TabularExplainer(predict, other, imputer="baseline", index="SV", max_order=1)
