@@ -1,5 +1,7 @@
 """How far a mean over tables can be trusted."""
 
+from typing import Any
+
 import xarray as xr
 from scipy.stats import t as student
 
@@ -7,6 +9,11 @@ from hooked_tabular.errors import InputError
 from hooked_tabular.sweeps.stacking import Labelled
 
 STATISTICS = ("mean", "low", "high", "n")
+
+
+def reach(error: Any, n: Any, level: float = 0.95) -> Any:
+    """How far Student's interval goes to each side of a mean of `n` with this standard error."""
+    return error * student.ppf((1 + level) / 2, n - 1)
 
 
 def interval(result: Labelled, dimension: str = "table", level: float = 0.95) -> Labelled:
@@ -28,10 +35,9 @@ def interval(result: Labelled, dimension: str = "table", level: float = 0.95) ->
         summaries = {name: interval(result[name], dimension, level) for name in varying}
         return xr.Dataset(summaries, attrs=result.attrs)
     n, mean = result.count(dimension), result.mean(dimension)
-    freedom = (n - 1).where(n > 1)
-    variance = ((result - mean) ** 2).sum(dimension) / freedom
-    reach = student.ppf((1 + level) / 2, freedom) * (variance / n) ** 0.5
+    variance = ((result - mean) ** 2).sum(dimension) / (n - 1).where(n > 1)
+    side = reach((variance / n) ** 0.5, n, level)
     statistic = xr.DataArray(list(STATISTICS), dims="statistic", name="statistic")
-    parts = [mean, mean - reach, mean + reach, n]
+    parts = [mean, mean - side, mean + side, n]
     stacked = xr.concat(parts, statistic, coords="minimal", compat="override")
     return stacked.rename(result.name).assign_attrs(result.attrs)

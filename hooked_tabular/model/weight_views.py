@@ -11,7 +11,7 @@ from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model.network import Network
 from hooked_tabular.system import memory
 
-Circuit = Float[Tensor, "layer head d_model d_model"]
+Product = Float[Tensor, "layer head d_model d_model"]
 
 
 def stacked(weight: str, note: str = "") -> property:
@@ -34,7 +34,7 @@ def products(model: Network, which: str) -> dict[str, "ByRole"]:
     }
 
 
-class ByRole(Mapping[str, Circuit]):
+class ByRole(Mapping[str, Product]):
     """One sublayer's QK or OV for "context" or "test" rows, multiplied out when it is asked for."""
 
     ROLES = ("context", "test")
@@ -55,7 +55,7 @@ class ByRole(Mapping[str, Circuit]):
         return f"{self._which} for each of {self.ROLES}: [layer, head, d_model, d_model]"
 
     @torch.no_grad()
-    def __getitem__(self, role: str) -> Circuit:
+    def __getitem__(self, role: str) -> Product:
         check_choice("The role", role, self.ROLES)
         maps = [name for layer in self._layers for name in layer.head_maps]
         if self._which == "QK" and maps:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.stats import t as student
+
+from hooked_tabular.intervals import reach
 
 Bounds = Mapping[str, tuple[float, float]]
 
@@ -15,10 +16,10 @@ MIN_REPEATS = 4
 def over_repeats(lines: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """The `mean` of `value` for each combination of `by`, with Student's 95% `low` and `high`."""
     summary = lines.groupby(by, sort=False)["value"].agg(["mean", "sem", "count"])
-    reach = summary["sem"] * student.ppf(0.975, summary["count"] - 1)
+    side = reach(summary["sem"], summary["count"])
     return (
         summary[["mean"]]
-        .assign(low=summary["mean"] - reach, high=summary["mean"] + reach)
+        .assign(low=summary["mean"] - side, high=summary["mean"] + side)
         .reset_index()
     )
 

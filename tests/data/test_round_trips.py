@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hooked_tabular import Table
 from hooked_tabular.data import files
 from hooked_tabular.errors import InputError
 
@@ -103,3 +104,11 @@ def test_a_written_frame_comes_back(tmp_path):
     assert (
         np.mean([round_trip(seed, tmp_path / "table") for seed in [*range(300), *HARD_SEEDS]]) > 0.9
     )
+
+
+def test_decimal_commas_between_spaces_are_not_taken_for_separators(tmp_path):
+    path = tmp_path / "t.txt"
+    path.write_text("mass,kg age y\n" + "".join(f"{i},5 {i % 7} {i % 2}\n" for i in range(30)))
+    with pytest.raises(InputError, match="two ways"):
+        Table.from_file(path)
+    assert Table.from_file(path, separator=" ").columns == ("mass,kg", "age")

@@ -96,13 +96,15 @@ def _refuse_rivals(sample: str, dialect: Dialect, n_usual: int, width: int) -> N
     """Refuse text that another separator splits as evenly. Spaces also occur inside cells, so
     against them any number of columns will do, and against the others it takes as many."""
     spaces = dialect.separator == " "
-    for rival in SEPARATORS.strip(" "):
+    # Commas that all stand between digits may be decimal marks, in cells that spaces separate.
+    decimal = dialect.separator == "," and not re.search(r"\D,|,\D", sample.partition("\n")[2])
+    for rival in SEPARATORS if decimal else SEPARATORS.strip(" "):
         if rival == dialect.separator or rival not in sample:
             continue
         n_rows, n_cells = _usual_width(sample, replace(dialect, separator=rival))
         if spaces and rival == "\t" and (n_cells == width or "  " in sample):
             continue  # the tabs are part of the padding
-        if (n_rows, n_cells) >= (n_usual, 2 if spaces else width):
+        if (n_rows, n_cells) >= (n_usual, 2 if spaces or rival == " " else width):
             raise InputError(
                 f"The lines can be split in two ways. Pass {option('separator', rival)} or "
                 f"{option('separator', dialect.separator)}."

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-Values = Float[Tensor, "batch column value"]
+Columns = Float[Tensor, "batch column value"]
 
 
 def midranks(
@@ -32,9 +32,9 @@ def midranks(
     return (counts / n_context).mT.to(x)
 
 
-def _below(ordered: Values, values: Values) -> Tensor:
+def _below(ordered: Columns, values: Columns) -> Tensor:
     return torch.searchsorted(ordered, values)
 
 
-def _up_to(ordered: Values, values: Values) -> Tensor:
+def _up_to(ordered: Columns, values: Columns) -> Tensor:
     return torch.searchsorted(ordered, values, right=True)

@@ -18,8 +18,8 @@ from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.core.hooks import HookPoint
 
 Parts = dict[str, Float[Tensor, "*batch row token d_model"]]
-Values = Mapping[HookPoint, Tensor]
-Fetch = Callable[[Sequence[HookPoint]], Values]
+Fetched = Mapping[HookPoint, Tensor]
+Fetch = Callable[[Sequence[HookPoint]], Fetched]
 """The values at some points of one block."""
 
 START = "embed"
@@ -45,7 +45,7 @@ def decompose(
     first = blocks[0].hook_resid_pre
     parts: Parts = {START: fetch([first])[first]}
 
-    def reconcile(point: HookPoint, values: Values, edited: HookPoint | None = None) -> None:
+    def reconcile(point: HookPoint, values: Fetched, edited: HookPoint | None = None) -> None:
         names = [p.name for p in (edited, point) if p and p.name in hooked]
         if names:
             parts[" + ".join(names)] = values[point] - sum(parts.values())
@@ -77,7 +77,7 @@ def _reads(sublayer: Sublayer, by_head: bool) -> list[HookPoint]:
     )
 
 
-def _outputs(sublayer: Sublayer, values: Values, hooked: Collection[str], by_head: bool) -> Parts:
+def _outputs(sublayer: Sublayer, values: Fetched, hooked: Collection[str], by_head: bool) -> Parts:
     name, out = sublayer.hook_out.name.rpartition(".")[0], values[sublayer.hook_out]
     if not (by_head and isinstance(sublayer, Attention)):
         return {name: out}
@@ -90,7 +90,7 @@ def _outputs(sublayer: Sublayer, values: Values, hooked: Collection[str], by_hea
     return parts
 
 
-def _through(norm: Norm | None, parts: Parts, values: Values) -> Parts:
+def _through(norm: Norm | None, parts: Parts, values: Fetched) -> Parts:
     if norm is None:
         return parts
     scale = values[norm.hook_scale]

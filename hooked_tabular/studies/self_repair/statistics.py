@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.stats import t as student
 
+from hooked_tabular import intervals
 from hooked_tabular.studies.intervals import MIN_REPEATS
 from hooked_tabular.studies.self_repair.measure import Settings
 
@@ -70,7 +71,7 @@ def ratio(values: Points, weights: Points) -> Estimate:
     if n < MIN_REPEATS:
         return Estimate(float(value), np.nan, np.nan)
     error = (above - value * below).std(ddof=1) * n**0.5 / below.sum()
-    reach = error * student.ppf(0.975, n - 1)
+    reach = intervals.reach(error, n)
     return Estimate(float(value), float(value - reach), float(value + reach))
 
 
