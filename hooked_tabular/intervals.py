@@ -28,8 +28,7 @@ def interval(result: Labelled, dimension: str = "table", level: float = 0.95) ->
     """
     if dimension not in getattr(result, "dims", ()):
         raise InputError(f"An interval needs a {dimension!r} dimension. Pass a list of tables.")
-    if not 0 < level < 1:
-        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    check_level(level)
     if isinstance(result, xr.Dataset):
         varying = [name for name, values in result.items() if dimension in values.dims]
         summaries = {name: interval(result[name], dimension, level) for name in varying}
@@ -41,3 +40,8 @@ def interval(result: Labelled, dimension: str = "table", level: float = 0.95) ->
     parts = [mean, mean - side, mean + side, n]
     stacked = xr.concat(parts, statistic, coords="minimal", compat="override")
     return stacked.rename(result.name).assign_attrs(result.attrs)
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")

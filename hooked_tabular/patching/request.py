@@ -149,10 +149,14 @@ def _labelled(changes: Tensor, slices: Slices, rows: dict[str, Any]) -> xr.DataA
     return result if roles is None else result.assign_coords(role=("row", roles))
 
 
+def too_close(one: float, other: float) -> bool:
+    """Whether a share of the gap between two scores would be mostly noise."""
+    return not abs(one - other) > max(LEAST_GAP, LEAST_RELATIVE_GAP * max(abs(one), abs(other)))
+
+
 def _gap(base: Tensor, source: Tensor) -> Tensor:
     """What patching everything would do. A recovery is a share of it."""
-    size = max(abs(source.item()), abs(base.item()))
-    if not abs((source - base).item()) > max(LEAST_GAP, LEAST_RELATIVE_GAP * size):
+    if too_close(base.item(), source.item()):
         raise InputError(
             f"The two runs score {source:.4g} and {base:.4g}, too close for a recovery to mean "
             "anything. Use a stronger corruption, or recovery=False."
