@@ -95,6 +95,11 @@ class Attention(Sublayer, Projections):
         return {what for one in self.head_maps.values() for what in getattr(one, "mixes", ANYTHING)}
 
     def branch(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Resid:
+        z = self._attend(*self.prepare(x, run, keep, *source), run)
+        return self.project(self.hook_z(z, run), run)
+
+    def prepare(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> tuple[Pairings, float]:
+        """The queries, keys and values, and the factor that the scores still lack."""
         x = x.contiguous()
         if source:
             assert self.pre_norm is not None
@@ -104,8 +109,7 @@ class Attention(Sublayer, Projections):
         k, v = self.keys_and_values(keyed)
         q, k, scale = self._queries_and_keys(x, k, run, keep)
         k, v = self.hook_k(k, run), self.hook_v(v, run)
-        z = self._attend(self.pairings(q, k, v, keyed, run), scale, run)
-        return self.project(self.hook_z(z, run), run)
+        return self.pairings(q, k, v, keyed, run), scale
 
     def _queries_and_keys(
         self, x: Resid, k: Heads, run: Run, keep: Crop
