@@ -54,6 +54,7 @@ _MODULES = (
     "representations",
     "attention",
     "attribution",
+    "circuits",
     "corruptions",
     "custom",
     "effects",
