@@ -1,12 +1,19 @@
-"""The largest differences from each publisher's code, with random weights at full size."""
+"""The largest differences from each publisher's code, with random weights at full size.
 
-from stand_ins import FAMILIES_AND_TASKS, full_size
+The arguments name the families to run; without any, all run.
+"""
+
+import sys
+
+from stand_ins import FAMILIES_AND_TASKS, OTHER_VERSIONS, full_size
 
 from hooked_tabular.upstream.verify import OUTPUT, verify
 
 if __name__ == "__main__":
     print(f"{'':12}{'':16}{'any block':>10}{'output':>10}{'hooks':>7}  against")
-    for family, task in FAMILIES_AND_TASKS:
+    for family, task in [*FAMILIES_AND_TASKS, *OTHER_VERSIONS]:
+        if sys.argv[1:] and family not in sys.argv[1:]:
+            continue
         with full_size(family, task) as model:
             result = verify(model)
         blocks = max(error for name, error in result.errors.items() if name != OUTPUT)

@@ -17,6 +17,7 @@ sys.path += [str(ROOT / "tests"), str(ROOT / ".venv/references")]
 warnings.simplefilter("ignore", DeprecationWarning)
 _standins = import_module("standins")
 FAMILIES_AND_TASKS: list[tuple[str, Task]] = _standins.FAMILIES_AND_TASKS
+OTHER_VERSIONS: list[tuple[str, Task]] = _standins.OTHER_VERSIONS
 
 
 @contextmanager

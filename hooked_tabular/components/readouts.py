@@ -3,7 +3,7 @@
 import math
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from hooked_tabular.components.weights import initial
@@ -39,6 +39,23 @@ class BarDistribution(nn.Module):
     ) -> Float[Tensor, "*row"]:
         """The distribution's mean."""
         return (logits / temperature).softmax(dim=-1) @ self.bucket_means.to(logits)
+
+
+class EqualBins(BarDistribution):
+    """Buckets of one width, without tails. The config gives them, so no file holds them."""
+
+    def __init__(self, n_buckets: int, low: float, high: float) -> None:
+        super().__init__(n_buckets)
+        even = initial((n_buckets + 1,), lambda: torch.linspace(low, high, n_buckets + 1))
+        self.register_buffer("borders", even, persistent=False)
+
+    @property
+    def bucket_means(self) -> Float[Tensor, " bucket"]:
+        return (self.borders[:-1] + self.borders[1:]) / 2
+
+    def bucket_of(self, target: Float[Tensor, "*row"]) -> Int[Tensor, "*row"]:
+        """A target on a border is in the lower bucket, and one outside is in the nearest."""
+        return torch.bucketize(target.to(self.borders).contiguous(), self.borders[1:-1])
 
 
 class MeanOutput(nn.Module):

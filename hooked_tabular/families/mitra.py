@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
@@ -14,7 +15,7 @@ from hooked_tabular.components.attention import FeatureAttention, SampleAttentio
 from hooked_tabular.components.block import Block
 from hooked_tabular.components.mlp import MLP
 from hooked_tabular.components.norm import NormStyle
-from hooked_tabular.components.readouts import MeanOutput
+from hooked_tabular.components.readouts import EqualBins, MeanOutput
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.components.weights import random_weight
@@ -38,18 +39,26 @@ from hooked_tabular.families.shared.keymap import (
 
 NORM = NormStyle(weight=True, bias=True)
 N_LEVELS = 1000
+BINNED_RANGE = (-0.5, 1.5)
+"""What the bins cover of a target that is scaled to [0, 1]."""
 
 
 @dataclass(kw_only=True)
 class MitraConfig(ModelConfig):
     family = "mitra"
 
+    @property
+    def bins_target(self) -> bool:
+        """Whether this is a regressor that takes and predicts bins of the target, as v2's does."""
+        return self.task == "regression" and self.d_out > 1
+
 
 class MitraEmbed(GridEmbed):
     def __init__(self, cfg: MitraConfig) -> None:
         super().__init__(cfg, column_codes=False)
         self.features = nn.Linear(1, cfg.d_model)
-        self.label = nn.Linear(cells.label_width(cfg), cfg.d_model, bias=cfg.task == "regression")
+        self.bins = EqualBins(cfg.d_out, *BINNED_RANGE) if cfg.bins_target else None
+        self.label = nn.Linear(cfg.d_out, cfg.d_model, bias=_takes_quantity(cfg))
         self.unknown_label = random_weight(1, cfg.d_model)
 
     def group(self, inputs: Inputs) -> Groups:
@@ -67,8 +76,16 @@ class MitraEmbed(GridEmbed):
         return self.features((centred / cells.deviation(variance, torch.inf)).to(weight))
 
     def embed_labels(self, inputs: Inputs) -> Float[Tensor, "batch row d_model"]:
-        context = self.label(cells.context_labels(inputs, self.cfg).to(self.unknown_label))
+        if self.bins is None:
+            labels = cells.context_labels(inputs, self.cfg)
+        else:
+            labels = F.one_hot(self.bins.bucket_of(inputs.y_context), self.cfg.d_out)
+        context = self.label(labels.to(self.unknown_label))
         return cells.with_test_rows(context, self.unknown_label, inputs.n_test)
+
+
+def _takes_quantity(cfg: MitraConfig) -> bool:
+    return cfg.task == "regression" and not cfg.bins_target
 
 
 ATTENTION_KEYS = (*(key for x in "qkv" for key in into_heads(x, x.upper())), *out_of_heads("o"))
@@ -104,7 +121,8 @@ class Mitra(Family[MitraConfig], Reader[MitraConfig]):
         )
 
     def unembed(self, cfg: MitraConfig) -> Unembed:
-        return Unembed(cfg, nn.Linear(cfg.d_model, cfg.d_out), MeanOutput(), NORM)
+        readout = EqualBins(cfg.d_out, *BINNED_RANGE) if cfg.bins_target else MeanOutput()
+        return Unembed(cfg, nn.Linear(cfg.d_model, cfg.d_out), readout, NORM)
 
     def recipe(self, cfg: MitraConfig) -> scaling.Recipe:
         return scaling.Recipe((scaling.impute_mean, scaling.remove_large_offsets), scaling.min_max)
@@ -123,7 +141,7 @@ class Mitra(Family[MitraConfig], Reader[MitraConfig]):
             n_heads=n_heads,
             d_head=d_model // n_heads,
             d_mlp=4 * d_model,
-            d_out=fields.take("dim_output") if classify else fields.choose("dim_output", 1),
+            d_out=fields.take("dim_output"),
         )
         fields.finish()
         return cfg
@@ -135,10 +153,10 @@ class Mitra(Family[MitraConfig], Reader[MitraConfig]):
             "final_layer_norm": "unembed.norm",
             "final_layer": "unembed.decoder",
         }
-        if cfg.task == "classification":
-            keys.append(Key("y_embedding.y_embedding.weight", ["embed.label.weight"], TRANSPOSE))
-        else:
+        if _takes_quantity(cfg):
             modules["y_embedding.y_embedding"] = "embed.label"
+        else:
+            keys.append(Key("y_embedding.y_embedding.weight", ["embed.label.weight"], TRANSPOSE))
         for i in range(cfg.n_layers):
             keys += under(f"layers.{i}.", f"blocks.{i}.", BLOCK_KEYS)
         return keys + same_modules(modules, ours)

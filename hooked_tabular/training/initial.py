@@ -43,7 +43,7 @@ def initial_model(cfg: ModelConfig, seed: int) -> HookedTabularTransformer:
                 for layers, bias in ((module.base_mlp, 1), (module.query_mlp, 0)):
                     layers.get_parameter("2.weight").zero_()
                     layers.get_parameter("2.bias").fill_(bias)
-            elif isinstance(module, BarDistribution):
+            elif type(module) is BarDistribution:
                 module.borders.copy_(torch.linspace(-2.2, 2.2, cfg.d_out + 1).sinh() * 1.35)
     return model
 

@@ -25,7 +25,11 @@ class MitraReference(Reference):
         context, test = inputs.x.split([inputs.n_context, inputs.n_test], dim=1)
         sizes = (inputs.x.shape[2], inputs.n_context, inputs.n_test)
         no_padding = (torch.zeros(len(inputs.x), size, dtype=torch.bool) for size in sizes)
-        output = self.module(context, inputs.y_context, test, *no_padding)
+        y, n_bins = inputs.y_context, self.cfg.d_out
+        if self.cfg.task == "regression" and n_bins > 1:  # its trainer does this, not its module
+            borders = torch.linspace(-0.5, 1.5, n_bins + 1)
+            y = (torch.bucketize(y.float(), borders) - 1).clamp(0, n_bins - 1)
+        output = self.module(context, y, test, *no_padding)
         return output.reshape(len(inputs.x), inputs.n_test, -1)
 
     def as_resid(self, stage: str, output: Any, inputs: Inputs) -> Resid:

@@ -36,6 +36,7 @@ LAYOUTS = {
     "limix-2m-classifier": (137, "73fb0a15cdc43ba8"),
     "limix-2m-regressor": (137, "73fb0a15cdc43ba8"),
     "mitra-classifier": (392, "79157dfb80c8bda9"),
+    "mitra-v2-classifier": (392, "79157dfb80c8bda9"),
     "mitra-regressor": (393, "97262a954e6b6dfa"),
     "tabicl-v2-classifier": (391, "a180df24ea51f730"),
     "tabicl-v2-regressor": (347, "927ac824f006f48d"),
@@ -67,7 +68,7 @@ def published(name):
     if stem.startswith("limix"):
         config = limix.small() if stem == "limix-2m" else limix.large()
         module = limix.build(config)
-    elif stem == "mitra":
+    elif stem.startswith("mitra"):
         config = mitra.config_for(task, mitra.FULL)
         module = mitra.build(config)
     elif stem.startswith("tabicl"):
@@ -115,7 +116,6 @@ def test_every_tensor_is_consumed(name):
         ("limix-16m", None, "feature_positional_embedding_type", "learned"),
         ("limix-16m", None, "activation", "relu"),
         ("limix-16m", "encoder_config_y", "something_new", 1),
-        ("mitra", None, "dim_output", 1000),
         ("mitra", None, "something_new", 1),
         ("tabicl-v2", None, "norm_first", False),
         ("tabicl-v2", None, "icl_ssmax", "ssmax-mlp"),

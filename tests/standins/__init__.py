@@ -25,6 +25,8 @@ FAMILIES_AND_TASKS = [
     for task in TASKS
     if (family, task) != ("tabicl-v1", "regression")  # never published
 ]
+# Too like one of those to need every test. They have tests of their own.
+OTHER_VERSIONS = [("mitra-v2", "regression")]
 # The published sizes, but for TabFM, which keeps its depth at an eighth of its width.
 FULL_SIZE = {
     "tabpfn-v2": tabpfn.writer("2", tabpfn.FULL),
@@ -35,6 +37,7 @@ FULL_SIZE = {
     "limix-2m": partial(limix.write, config=limix.small()),
     "limix-16m": partial(limix.write, config=limix.large()),
     "mitra": partial(mitra.write, sizes=mitra.FULL),
+    "mitra-v2": partial(mitra.write, sizes=mitra.FULL | mitra.BINS),
     "tabicl-v1": partial(tabicl.write, config=tabicl.FULL),
     "tabicl-v2": partial(tabicl.write, config=tabicl.FULL_V2),
     "tabfm": partial(tabfm.write, config=tabfm.NARROW),

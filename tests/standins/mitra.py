@@ -2,11 +2,12 @@ from hooked_tabular.upstream.reference import import_alone
 from standins.weights import randomise
 
 FULL = {"dim": 512, "n_layers": 12, "n_heads": 4}
+BINS = {"dim_output": 1000}  # v2's regressor
 TINY = {"dim": 24, "n_layers": 3, "n_heads": 2}
 
 
 def config_for(task, sizes):
-    return sizes | {"dim_output": 10 if task == "classification" else 1, "task": task.upper()}
+    return {"dim_output": 10 if task == "classification" else 1, "task": task.upper()} | sizes
 
 
 def build(config):

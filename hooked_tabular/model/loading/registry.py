@@ -150,6 +150,8 @@ MODELS = {
     "limix-16m-regressor": LIMIX_16M,
     "mitra-classifier": Source("autogluon/mitra-classifier", "model.safetensors", 303, APACHE),
     "mitra-regressor": Source("autogluon/mitra-regressor", "model.safetensors", 303, APACHE),
+    "mitra-v2-classifier": Source("autogluon/mitra-classifier-2", "model.safetensors", 303, APACHE),
+    "mitra-v2-regressor": Source("autogluon/mitra-regressor-2", "model.safetensors", 307, APACHE),
     "tabicl-v1-classifier": Source(TABICL, "tabicl-classifier-v1-20250208.ckpt", 108, BSD),
     "tabicl-v1.1-classifier": Source(TABICL, "tabicl-classifier-v1.1-20250506.ckpt", 108, BSD),
     "tabicl-v2-classifier": Source(TABICL, "tabicl-classifier-v2-20260212.ckpt", 110, BSD),
