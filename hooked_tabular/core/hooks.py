@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from inspect import Parameter, signature
@@ -134,8 +134,8 @@ class HookPoint:
 
     def shape(self, layout: Layout) -> tuple[int, ...]:
         """The shape of this activation in a run with the given layout."""
-        sizes = layout.axis_sizes | self.sizes
-        return tuple(sizes[axis] for axis in self.axes)
+        own, of_table = self.sizes, layout.axis_sizes
+        return tuple([own[axis] if axis in own else of_table[axis] for axis in self.axes])
 
     def nbytes(self, layout: Layout, dtype: torch.dtype) -> int:
         """The memory that the whole of this activation takes."""
@@ -183,15 +183,20 @@ class HookedModule(nn.Module):
     def points(self) -> dict[str, HookPoint]:
         """Every hook point at or below this module, by its full name."""
         points: dict[str, HookPoint] = {}
-        first_names: dict[int, str] = {}
-        for name, point in _walk(self, self.path):
-            if first_names.setdefault(id(point), name) != name:
-                raise HookError(
-                    f"One hook point is both {first_names[id(point)]!r} and {name!r}, so hooks "
-                    "could not tell the two apart. Use a deepcopy of the module (its parameters "
-                    "may be shared), or run_blocks to repeat a block."
-                )
-            points[name] = point
+        _gather(self, self.path, points)
+        if len(set(map(id, points.values()))) < len(points):
+            first, second, *_ = max(
+                (
+                    [name for name, other in points.items() if other is one]
+                    for one in points.values()
+                ),
+                key=len,
+            )
+            raise HookError(
+                f"One hook point is both {first!r} and {second!r}, so hooks could not tell the two "
+                "apart. Use a deepcopy of the module (its parameters may be shared), or run_blocks "
+                "to repeat a block."
+            )
         for name, point in points.items():
             if point.name != name or not hasattr(point, "stage"):
                 point.name, point.stage = name, point.own_stage or self.stage_of(name)
@@ -207,16 +212,16 @@ class HookedModule(nn.Module):
         return any(point.active for point in self.points.values())
 
 
-def _walk(module: nn.Module, path: str) -> Iterator[tuple[str, HookPoint]]:
+def _gather(module: nn.Module, path: str, points: dict[str, HookPoint]) -> None:
+    prefix = f"{path}." if path else ""
     if isinstance(module, HookedModule) and module.path != path:
         module.path = path
-    prefix = f"{path}." if path else ""
     for attribute, value in vars(module).items():
         if isinstance(value, HookPoint):
             for handle in tuple(value.handles):
                 if isinstance(handle.function, HookPoint):
-                    yield f"{prefix}{attribute}.{LATENTS}", handle.function
-            yield prefix + attribute, value
+                    points[f"{prefix}{attribute}.{LATENTS}"] = handle.function
+            points[prefix + attribute] = value
     for attribute, child in module._modules.items():  # named_children would hide a repeat
         if child is not None:
-            yield from _walk(child, prefix + attribute)
+            _gather(child, prefix + attribute, points)

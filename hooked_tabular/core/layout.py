@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -183,7 +184,7 @@ class Layout:
         roles = {"cls": self.cls_tokens, "features": self.feature_tokens, "label": label}
         return _present(roles)
 
-    @property
+    @cached_property
     def axis_sizes(self) -> dict[str, int]:
         """The length of each hook axis that depends on the table."""
         return {

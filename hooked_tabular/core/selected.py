@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ class SelectedLayout(Layout):
     def row_coords(self) -> np.ndarray:
         return self.source.row_coords[self.rows] if self.n_thinking else self.row_ids
 
-    @property
+    @cached_property
     def axis_sizes(self) -> dict[str, int]:
         """Key axes are whole."""
         return super().axis_sizes | {

@@ -26,6 +26,7 @@ class TestRowsOnly(NamedTuple):
 
     layer: int
     variants: list[Edits]
+    need: int = 0
 
 
 class Batcher:
@@ -44,8 +45,8 @@ class Batcher:
         plans: dict[tuple, tuple[int, Callable[[int], int]]] = {}
 
         def ready(key: tuple) -> tuple[list[int], Batch | TestRowsOnly]:
-            self.follower.budget.require(plans[key][1](len(waiting[key])), "This sweep")
-            return _merged(waiting.pop(key))
+            self.follower.budget.require(need := plans[key][1](len(waiting[key])), "This sweep")
+            return _merged(waiting.pop(key), need)
 
         layer = None
         for number, edits in enumerate(variants):
@@ -148,10 +149,10 @@ class Batcher:
         return follower.budget.most(need, 1 if self.alone else wanted), need
 
 
-def _merged(members: dict) -> tuple[list[int], Batch | TestRowsOnly]:
+def _merged(members: dict, need: int) -> tuple[list[int], Batch | TestRowsOnly]:
     first, *_ = ones = list(members.values())
     if isinstance(first, TestRowsOnly):
-        return list(members), first._replace(variants=[one.variants[0] for one in ones])
+        return list(members), first._replace(variants=[one.variants[0] for one in ones], need=need)
     edits = {
         name: Edit(
             _along_batch([one.edits[name].value for one in ones]),

@@ -186,7 +186,7 @@ class Sweep:
                 if shared is None or batch.layer < shared.layer:
                     yield from shared.finish() if shared else ()
                     shared = SharedContext(copy(self._cursor), batch.layer, self.budget)
-                yield from shared.add(batch.layer, numbers, batch.variants)
+                yield from shared.add(batch.layer, numbers, batch.variants, batch.need)
             del batch  # before the next one's values are made
         yield from shared.finish() if shared else ()
 

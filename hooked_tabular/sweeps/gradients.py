@@ -43,9 +43,9 @@ def slopes(
     model, inputs = with_constant_weights(cursor.model), cursor.inputs
     n_layers = len(model.blocks)
     recording, values = run.recording(names)
-    layouts, layout = model.layouts(inputs), run.layout
+    layouts, layout, dtype = model.layouts(inputs), run.layout, model.dtype
     # Each point's value and gradient stay until the backward pass is over.
-    sizes = {n: 2 * run.points[n].nbytes(layouts[run.points[n].stage], model.dtype) for n in names}
+    sizes = {n: 2 * run.points[n].nbytes(layouts[run.points[n].stage], dtype) for n in names}
     if first == FRONT:
         need = footprint.run_bytes(model, layouts, recording, grad=True) + sum(sizes.values())
         budget.require(need, "This run with gradients")
@@ -54,17 +54,15 @@ def slopes(
         yield from _backward(total, None, values, None, total)[0]
         return
     blocks = model.blocks[first:]
-    working = max(footprint.block_bytes(model, b, layout, recording, grad=True) for b in blocks)
-    working += footprint.head_bytes(model, layout, grad=True)
+    parts = footprint.Footprint(model, layout, recording)
+    working = parts.head(grad=True) + max(parts.block(block, grad=True) for block in blocks)
     saved = [
-        footprint.saved_bytes(model, block, layout, recording)
-        + sum(
-            size for name, size in sizes.items() if name.startswith((f"{block.path}.", "unembed."))
-        )
+        parts.saved(block)
+        + sum(n for name, n in sizes.items() if name.startswith((f"{block.path}.", "unembed.")))
         for block in blocks
     ]
     whole = budget.fits(working + sum(saved))
-    inputs_of_blocks = len(blocks) * model.unembed.hook_in.nbytes(layout, model.dtype)
+    inputs_of_blocks = len(blocks) * parts.size(model.unembed.hook_in)
     budget.require(
         working + (sum(saved) if whole else max(saved) + inputs_of_blocks), "One block's gradients"
     )

@@ -38,12 +38,14 @@ class SharedContext:
         self._enter(cursor.stream(layer))
 
     def add(
-        self, layer: int, numbers: list[int], variants: Sequence[Edits]
+        self, layer: int, numbers: list[int], variants: Sequence[Edits], need: int
     ) -> Iterator[tuple[list[int], list[Output]]]:
-        """Take in variants of this block or a later one, and give any outputs that are ready."""
-        beside = widened_bytes(self.model, self.run.with_edits(variants[0]), len(variants))
+        """Take in variants of this block or a later one, and give any outputs that are ready.
+
+        `need` is the bytes that their own block takes.
+        """
         carrying = widened_bytes(self.model, self.run, len(self._numbers) + len(variants))
-        if self._numbers and not self._budget.fits(max(carrying, beside + self._carried.nbytes)):
+        if self._numbers and not self._budget.fits(max(carrying, need + self._carried.nbytes)):
             yield from self.finish()
         else:
             self._budget.require(carrying, "This sweep")

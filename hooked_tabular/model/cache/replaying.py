@@ -181,13 +181,13 @@ class ReplayingCache(ActivationCache):
     def _replay_bytes(
         self, module: Block | Unembed, points: Sequence[HookPoint], grad: bool
     ) -> int:
-        model, layout = self._model, self._layouts[points[0].stage]
-        kept = sum(point.nbytes(layout, model.dtype) for point in points)
-        if isinstance(module, Unembed):
-            return 4 * kept + footprint.head_bytes(model, layout, grad)
+        layout = self._layouts[points[0].stage]
         run, _ = Run(layout, module.points, bare=True).recording(point.name for point in points)
-        saved = footprint.saved_bytes(model, module, layout, run) if grad else 0
-        return kept + saved + footprint.block_bytes(model, module, layout, run, grad)
+        sizes = footprint.Footprint(self._model, layout, run)
+        kept = sum(map(sizes.size, points))
+        if isinstance(module, Unembed):
+            return 4 * kept + sizes.head(grad)
+        return kept + sizes.block(module, grad) + (sizes.saved(module) if grad else 0)
 
     def _precision_of_the_run(self) -> AbstractContextManager[object]:
         return torch.autocast(*self._autocast) if self._autocast else nullcontext()
