@@ -26,6 +26,8 @@ LEAST_ONEDNN_HEAD = 2**22
 """The same, for the product of one head's queries and keys."""
 ONEDNN_SCORES = 2**21
 """Attention scores that are held at once."""
+MOST_IN_GRID = 2**16 - 1
+"""CUDA's attention kernels take no larger batch, and no more heads."""
 LOG2_E = log2(e)
 
 
@@ -119,7 +121,7 @@ def _attend(q: ByHead, k: ByHead, v: ByHead, scale: float) -> ByHead:
     weights overflow is done again by the plain operator.
     """
     if q.shape[2] * k.shape[2] * q.shape[3] < LEAST_ONEDNN_HEAD or not _suits_onednn(q):
-        return F.scaled_dot_product_attention(q, k, v, scale=scale)
+        return _attend_in_torch(q, k, v, scale)
     centred = (k - k.mean(dim=2, keepdim=True)).mul_(scale * LOG2_E)
     heads = (x.flatten(0, 1) for x in (q, centred.mT.contiguous(), v.contiguous()))
     n_runs, parts, totals = ceil(q.shape[2] * k.shape[2] / ONEDNN_SCORES), [], []
@@ -133,8 +135,18 @@ def _attend(q: ByHead, k: ByHead, v: ByHead, scale: float) -> ByHead:
     bad = ~(z.div_(total).sum(dim=(2, 3)) + total.sum(dim=(2, 3))).isfinite()
     if bad.any():
         q, k, v = (x[bad][None] for x in (q, k, v))
-        z[bad] = F.scaled_dot_product_attention(q, k, v, scale=scale)[0]
+        z[bad] = _attend_in_torch(q, k, v, scale)[0]
     return z
+
+
+def _attend_in_torch(q: ByHead, k: ByHead, v: ByHead, scale: float) -> ByHead:
+    for axis in (0, 1):
+        if q.shape[axis] > MOST_IN_GRID:
+            parts = zip(*(x.split(MOST_IN_GRID, axis) for x in (q, k, v)), strict=True)
+            return torch.cat([_attend_in_torch(q, k, v, scale) for q, k, v in parts], axis)
+    if q.is_mps:  # some releases misread permuted inputs there (pytorch#181133)
+        q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
+    return F.scaled_dot_product_attention(q, k, v, scale=scale)
 
 
 def join(parts: Sequence[Tensor], axis: int = ROW_AXIS) -> Tensor:

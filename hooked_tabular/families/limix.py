@@ -1,29 +1,25 @@
 """LimiX-2M and LimiX-16M: one token per row and pair of columns. One file holds both heads."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from hooked_tabular.components.attention import FeatureAttention, SampleAttention, TestReads
+from hooked_tabular.components.attention import FeatureAttention, SampleAttention
 from hooked_tabular.components.block import Block
 from hooked_tabular.components.kernels import ROW_AXIS, tiled
 from hooked_tabular.components.mlp import MLP, two_layers
-from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
 from hooked_tabular.components.sublayer import Style, Sublayer
 from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.components.weights import random_weight
-from hooked_tabular.core.config import ModelConfig, Task
+from hooked_tabular.core.config import Task
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.errors import CheckpointError
 from hooked_tabular.families.shared import cells
 from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups, Reader
-from hooked_tabular.families.shared.fields import Fields
 from hooked_tabular.families.shared.grid import GridEmbed
 from hooked_tabular.families.shared.keymap import (
     TRANSPOSE,
@@ -33,14 +29,12 @@ from hooked_tabular.families.shared.keymap import (
     same_modules,
     under,
 )
+from hooked_tabular.families.shared.limix_config import NORM, PAIR, LimiXConfig, read_config
 
-PAIR = 2
-CLASSIFIER_TEMPERATURE = 0.9
 STD_FLOOR = 1e-20
 MAX_EXPONENT = 9
 BLURRED = 1e-3
 """In standard deviations. A column that rounding moves by more has no cell that is at a jump."""
-NORM = NormStyle()
 
 # Each sublayer in running order, with its stored name.
 ORDERS = {
@@ -58,20 +52,6 @@ ORDERS = {
         "mlp3": "mlp.2",
     },
 }
-
-
-@dataclass(kw_only=True)
-class LimiXConfig(ModelConfig):
-    family = "limix"
-
-    order: str
-    pre_norm: bool
-    test_reads: TestReads
-    column_codes: bool
-    clips_outliers: bool
-    n_kernels: int | None
-    """None: each number goes through an MLP. Otherwise through this many Gaussians."""
-    d_digit: int | None
 
 
 class ScientificEmbed(nn.Module):
@@ -141,6 +121,7 @@ class LimiXEmbed(GridEmbed):
     def __init__(self, cfg: LimiXConfig) -> None:
         super().__init__(cfg, cfg.column_codes)
         d_model, half, self.clips_outliers = cfg.d_model, cfg.d_model // 2, cfg.clips_outliers
+        self.rounds_labels = cfg.rounds_labels
         self.number: nn.Module
         if cfg.n_kernels and cfg.d_digit:
             self.number = ScientificEmbed(d_model, cfg.n_kernels, cfg.d_digit)
@@ -194,7 +175,7 @@ class LimiXEmbed(GridEmbed):
         else:
             flagged = cells.flagged_labels(inputs.y_context.float(), inputs.n_test)
             labels = self.label(flagged.to(self.missing))
-        return labels.half().to(labels.dtype)  # upstream rounds these even in a float32 run
+        return labels.half().to(labels.dtype) if self.rounds_labels else labels
 
     def draw_codes(
         self, n_tokens: int, generator: torch.Generator
@@ -245,58 +226,7 @@ class LimiX(Family[LimiXConfig], Reader[LimiXConfig]):
         return "encoder_x.0.mask_embedding" in checkpoint.tensors
 
     def read_config(self, checkpoint: Checkpoint, task: Task | None) -> LimiXConfig:
-        """A switch that is absent has the value that upstream's loader gives it: the 16M's."""
-        if task is None:
-            raise CheckpointError(
-                'it holds both heads, so pass task="classification" or "regression"'
-            )
-        fields, classify = Fields(checkpoint.config), task == "classification"
-        d_model, n_heads = fields.take("embed_dim"), fields.take("nhead")
-        n_classes = fields.section("decoder_config").take("num_classes")
-        fields.section("encoder_config_y").fix(
-            num_inputs=1,
-            embedding_size=d_model,
-            nan_handling_y_encoder=True,
-            max_num_classes=n_classes,
-        )
-        preprocessing = fields.section("preprocess_config_x")
-        preprocessing.fix(
-            num_features=PAIR,
-            normalize_on_train_only=True,
-            normalize_x=True,
-            normalize_by_used_features=True,
-        )
-        preprocessing.ignore("nan_handling_enabled")  # it pads flags that nothing reads
-        isolated = fields.take("seq_attn_isolated", False)
-        first_head = fields.take("cross_share_all_kv_heads", True)
-        if isolated and first_head:
-            raise CheckpointError(
-                "seq_attn_isolated with cross_share_all_kv_heads is not implemented"
-            )
-        codes = fields.choose("feature_positional_embedding_type", "subortho", "none", None)
-        n_kernels, d_digit = _read_number_embedding(fields.section("encoder_config_x"), d_model)
-        cfg = LimiXConfig(
-            task=task,
-            n_layers=fields.take("nlayers"),
-            d_model=d_model,
-            n_heads=n_heads,
-            d_head=d_model // n_heads,
-            d_mlp=fields.take("hid_dim"),
-            d_out=n_classes if classify else 1,
-            temperature=CLASSIFIER_TEMPERATURE if classify else 1.0,
-            order=fields.choose("layer_arch", "fmfmsm", "smf"),
-            pre_norm=fields.take("pre_norm", True),
-            test_reads="own weights" if isolated else "first head" if first_head else "same",
-            column_codes=codes == "subortho",
-            clips_outliers=preprocessing.take("remove_outliers"),
-            n_kernels=n_kernels,
-            d_digit=d_digit,
-        )
-        fields.fix(features_per_group=PAIR, activation="gelu", layer_norm_eps=NORM.eps)
-        fields.fix(self_share_all_kv_heads=False, seq_attn_serial=False, mlp_use_residual=False)
-        fields.ignore("dropout", "recompute_attn", "mask_prediction", "device", "dtype")
-        fields.finish()
-        return cfg
+        return read_config(checkpoint.config, task)
 
     def keys(self, cfg: LimiXConfig, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:
         head, other = ("cls", "reg") if cfg.task == "classification" else ("reg", "cls")
@@ -331,15 +261,3 @@ class LimiX(Family[LimiXConfig], Reader[LimiXConfig]):
 
 MLP_KEYS = (*dense("mlp.0", "W_in"), *dense("mlp.2", "W_out"))
 ATTENTION_KEYS = fused_heads("qkv_proj_weight", "out_proj_weight")
-
-
-def _read_number_embedding(fields: Fields, d_model: int) -> tuple[int | None, int | None]:
-    fields.fix(num_features=PAIR, embedding_size=d_model, mask_embedding_size=d_model)
-    fields.fix(encoder_use_bias=True, in_keys=["data"])
-    if fields.choose("numeric_embed_type", "linear", "RBF") == "linear":
-        fields.ignore("RBF_config")
-        return None, None
-    kernels = fields.section("RBF_config")
-    kernels.fix(use_random_kernels=False, use_original_features=False)
-    kernels.ignore("sigma", "use_learn_sigma", "use_learn_embeddings")  # the values are stored
-    return kernels.take("n_kernels"), kernels.take("token_embed_dim")

@@ -24,6 +24,7 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
 from hooked_tabular.families.shared import cells, tabpfn
 from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups, Reader
+from hooked_tabular.families.shared.fields import Fields
 from hooked_tabular.families.shared.grid import GridEmbed
 from hooked_tabular.families.shared.keymap import Key, dense, fused_heads, same_modules, under
 
@@ -98,6 +99,21 @@ BLOCK_KEYS = (
     *tabpfn.mlp_keys("mlp", "mlp"),
 )
 NORMS = {"mha1": "feature_attn", "mha2": "sample_attn", "mlp": "mlp"}
+RETIRED_SWITCHES = {
+    "feature_positional_embedding": "subspace",
+    "multiquery_item_attention": False,
+    "multiquery_item_attention_for_test_set": True,
+    "nan_handling_enabled": True,
+    "nan_handling_y_encoder": True,
+    "normalize_by_used_features": True,
+    "normalize_on_train_only": True,
+    "normalize_to_ranking": False,
+    "normalize_x": True,
+    "remove_empty_features": True,
+    "remove_outliers": False,
+    "use_separate_decoder": False,
+}
+"""What earlier releases of the publisher's package read, with the value that it now assumes."""
 
 
 class TabPFNv2Line(Family[Config], Reader[Config]):
@@ -122,6 +138,7 @@ class TabPFNv2Line(Family[Config], Reader[Config]):
 
     def read_sizes(self, checkpoint: Checkpoint, widening: int, **defaults: int) -> dict[str, Any]:
         """The fields that upstream reads, with its defaults. The rest are training settings."""
+        Fields(checkpoint.config).fix(**RETIRED_SWITCHES)
         config = {"emsize": 192, **defaults, **checkpoint.config}
         n_classes = config.get("max_num_classes", -1)
         d_out = n_classes or config.get("num_buckets", -1)

@@ -35,6 +35,15 @@ V3_5_SWITCHES = (
     "use_qk_norm",
     "y_encoder_layernorm",
 )
+SPEED_SETTINGS = (
+    "cell_embed_row_chunk_size",
+    "icl_bf16",
+    "inference_chunk_cells",
+    "inference_col_chunk_size",
+    "inference_row_chunk_size",
+    "max_batched_estimator_cells",
+    "max_batched_estimator_rows",
+)
 
 
 @dataclass(kw_only=True)
@@ -169,7 +178,7 @@ class TabPFNv3(staged.StagedFamily[TabPFNv3Config]):
         return checkpoint.architecture in ("tabpfn_v3", "tabpfn_v3_5")
 
     def read_config(self, checkpoint: Checkpoint, task: Task | None) -> TabPFNv3Config:
-        """The fields that upstream reads, with its defaults. The rest are training settings."""
+        """The fields that upstream reads, with its defaults."""
         fields, new = Fields(checkpoint.config), checkpoint.architecture == "tabpfn_v3_5"
         n_classes = fields.take("max_num_classes")
         if not new:
@@ -185,7 +194,7 @@ class TabPFNv3(staged.StagedFamily[TabPFNv3Config]):
         fields.fix(use_rope=True, use_nan_indicators=True, layernorm_elementwise_affine=True)
         fields.fix(feat_agg_use_softmax_scaling=False, **dict.fromkeys(V3_5_SWITCHES, new))
         test_heads = fields.choose("icl_num_kv_heads_test", 1 if new else None, 1, None, n_heads)
-        return TabPFNv3Config(
+        cfg = TabPFNv3Config(
             task=task,
             is_v3_5=new,
             d_out=n_classes if task == "classification" else fields.take("num_buckets"),
@@ -212,6 +221,11 @@ class TabPFNv3(staged.StagedFamily[TabPFNv3Config]):
             n_rank_edges=fields.take("cell_ecdf_num_buckets", 8192),
             **tabpfn.settings(checkpoint),
         )
+        if new:  # earlier files may hold training settings, of which there is no whole list
+            fields.ignore("name", "num_buckets", "dropout", *SPEED_SETTINGS)
+            fields.ignore("feat_agg_rope_base")  # the frequencies are stored
+            fields.finish()
+        return cfg
 
     def keys(self, cfg: TabPFNv3Config, stored: Sequence[str], ours: Sequence[str]) -> list[Key]:
         return all_keys(cfg, stored, ours)

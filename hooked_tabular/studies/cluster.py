@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from threading import Lock
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 from uuid import uuid4
 
 import torch
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from hooked_tabular.studies.jobs import Job
+
+THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 _one_job_at_a_time = Lock()
 """A process holds one model, and a job's hooks are on it."""
@@ -37,6 +41,8 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
     if workers:
         threads = str(max(1, torch.get_num_threads() // workers))
         with (
+            # Workers inherit these. Dask's own `env` comes too late for a library's import.
+            patch.dict(os.environ, dict.fromkeys(THREAD_COUNTS, threads)),
             distributed.LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -45,7 +51,6 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
                 worker_dashboard_address="127.0.0.1:0",
                 memory_limit=0,  # runs check their own size, and a pause would free nothing
-                env=dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), threads),
                 silence_logs=logging.ERROR,
             ) as local,
             distributed.Client(local, set_as_default=False) as client,

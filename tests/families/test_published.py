@@ -4,7 +4,6 @@ import pytest
 from helpers import assert_parity, assert_sensitive, table_for
 
 from hooked_tabular import HookedTabularTransformer
-from hooked_tabular.errors import CheckpointError
 from hooked_tabular.model.loading import hub
 from hooked_tabular.model.loading.registry import MODELS
 from hooked_tabular.upstream.verify import reference_for
@@ -13,12 +12,9 @@ from hooked_tabular.upstream.verify import reference_for
 @pytest.mark.published
 @pytest.mark.parametrize("name", [name for name, source in MODELS.items() if source.repo])
 def test_published_weights(name):
+    """A download that fails is a failure."""
     if MODELS[name].gate and not hub.is_cached(MODELS[name]):
         pytest.skip("Its licence must be accepted first: load it once by name.")
-    try:
-        hub.fetch(MODELS[name])
-    except CheckpointError as error:
-        pytest.skip(str(error).splitlines()[0])
     model = HookedTabularTransformer.from_pretrained(name, device="cpu")
     reference = reference_for(model)
     inputs = model.encode(table_for(model.cfg.task, n_context=100, n_test=20, n_columns=7))

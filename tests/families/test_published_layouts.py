@@ -127,6 +127,9 @@ def test_every_tensor_is_consumed(name):
         ("tabpfn-v3", None, "icl_num_kv_heads", 1),
         ("tabpfn-v3.5", None, "use_qk_norm", False),
         ("tabpfn-v3.5", None, "feat_agg_use_softmax_scaling", True),
+        ("tabpfn-v3.5", None, "something_new", 1),
+        ("tabpfn-v2", None, "normalize_to_ranking", True),
+        ("tabpfn-v2.5", None, "multiquery_item_attention_for_test_set", False),
         ("tabfm", None, "something_new", 1),
     ],
 )

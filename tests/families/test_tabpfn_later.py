@@ -1,6 +1,8 @@
 """What TabPFN 2.5 and later add: thinking rows, ranks, a head that attends, and a licence gate."""
 
+import hashlib
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -134,6 +136,10 @@ def test_a_model_that_the_publishers_package_saved_loads(tiny, tiny_path, tmp_pa
     model_loading.save_tabpfn_model(estimator, tmp_path / "tuned.ckpt")
     assert load(tmp_path / "tuned.ckpt", task).weights_hash() == tiny(family, task).weights_hash()
 
+    estimator.save_fit_state(tmp_path / "fitted.tabpfn_fit")
+    with pytest.raises(CheckpointError, match=r"a fitted TabPFN estimator.*attach\(\)"):
+        load(tmp_path / "fitted.tabpfn_fit", task)
+
 
 def test_every_file_that_upstream_lists_has_a_name():
     listed = {
@@ -164,6 +170,9 @@ def publisher(tmp_path, monkeypatch, tiny_path):
         calls.append(filename)
         return shutil.copy(tiny_path("tabpfn-v3.5"), local_dir / filename)
 
+    stand_in = hashlib.sha256(tiny_path("tabpfn-v3.5").read_bytes()).hexdigest()
+    for name in ("tabpfn-v3.5-fast-classifier", "tabpfn-v3.5-fast-regressor"):
+        monkeypatch.setitem(MODELS, name, replace(MODELS[name], sha256=stand_in))
     monkeypatch.setattr(settings.tabpfn, "model_cache_dir", tmp_path)
     monkeypatch.setattr(browser_auth, "ensure_license_accepted", gate)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
@@ -186,3 +195,5 @@ def test_gated_weights_come_only_through_the_gate(publisher, tiny, tmp_path):
     file = "tabpfn-v3.5-fast-20260909.safetensors"
     assert calls == ["licence of tabpfn_3_5", file, "config.json"]
     assert model_loading.resolve_model_path(file, "classifier")[0] == [tmp_path / file]
+    with pytest.raises(CheckpointError, match="is not the file that this name stands for"):
+        load("tabpfn-v3.5-classifier")

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import torch
 
 from hooked_tabular.upstream.reference import import_alone
@@ -68,3 +70,30 @@ def write(folder, task, config):
     randomise(module, writers=("out_proj_weight", "mlp.2.weight"), leave=["sigma"])
     torch.save({"config": config, "state_dict": module.state_dict()}, folder / "limix.ckpt")
     return folder / "limix.ckpt"
+
+
+def in_current_form(config):
+    """The fields that the publisher's loader has needed since it was rewritten."""
+    config, pre_norm = deepcopy(config), config.get("pre_norm", True)
+    layer = {"emsize": config["embed_dim"], "nhead": config["nhead"], "hid_dim": config["hid_dim"]}
+    layer |= {"arch": config.pop("layer_arch", "fmfmsm")} | ({"pre_norm": True} if pre_norm else {})
+    cells = config["encoder_config_x"]
+    cells |= {"categorical_features_class_num": 100}
+    if cells.setdefault("numeric_embed_type", "linear") == "RBF":
+        kept = ("token_embed_dim", "n_kernels", "sigma", "use_learn_embeddings")
+        cells["RBF_config"] = {f"RBF_{name}": cells["RBF_config"][name] for name in kept}
+        cells["RBF_config"] |= {"RBF_exponent_digits": 1, "RBF_log_base": 10}
+    config["encoder_config_y"]["num_features"] = 1
+    n_layers = config["nlayers"]
+    return config | {
+        "model_structure_config": {
+            "nlayers": n_layers,
+            "layers": [dict(layer) for _ in range(n_layers)],
+        },
+        "tf_mlp_layer_type": "normal",
+        "tf_mlp_activation_fuction": "gelu",
+        "tf_mlp_use_bias": False,
+        "tf_attention_layer_type": "original",
+        "tf_attention_use_bias": False,
+        "num_buckets": 0,
+    }

@@ -84,7 +84,7 @@ def build(version, task, sizes, n_buckets=5000):
         config["encoder_type"] = "linear" if classify else "mlp"
     if version == "3":
         config["decoder_use_softmax_scaling"] = classify
-    config |= sizes | {"a_training_setting": 0.1}
+    config |= sizes | ({} if version == "3.5" else {"a_training_setting": 0.1})
     name = "tabpfn_v" + version.replace(".", "_")
     module = ARCHITECTURES[name].get_architecture(ARCHITECTURES[name].parse_config(config)[0])
     content = {"config": config}

@@ -184,6 +184,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_result(tiny, tiny_path, 
         )
 
 
+def test_a_local_worker_gets_its_share_of_the_threads(monkeypatch):
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 6)
+    with cluster.connect(workers=1) as client:
+        [pid] = client.run(os.getpid).values()
+        at_its_start = psutil.Process(pid).environ()
+    assert at_its_start["OMP_NUM_THREADS"] == at_its_start["MKL_NUM_THREADS"] == "6"
+    assert "MKL_NUM_THREADS" not in os.environ
+
+
 def test_the_command_takes_a_scheduler_and_several_models(command, tiny_path, tmp_path, no_drawing):
     files = write_files(tmp_path / "in", make_tables(2, 40))
     arguments = ["self-repair", files, "--model", "mini-classifier", "--model", tiny_path()]

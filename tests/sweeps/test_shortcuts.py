@@ -133,6 +133,36 @@ def test_weights_that_overflow_only_in_their_sum(monkeypatch):
     assert_same(z, torch.full_like(k, 0.01), 1e-7)
 
 
+@pytest.fixture
+def grids(monkeypatch):
+    """The batch and the number of heads of each call to torch's attention."""
+    seen, attend = [], kernels.F.scaled_dot_product_attention
+
+    def watched(q, k, v, **options):
+        seen.append(max(q.shape[:2]))
+        return attend(q, k, v, **options)
+
+    monkeypatch.setattr(kernels.F, "scaled_dot_product_attention", watched)
+    return seen
+
+
+def test_attention_in_parts_of_its_batch_and_heads(model, table, grids, monkeypatch):
+    expected = model(table)
+    assert max(grids) > 2
+    grids.clear()
+    monkeypatch.setattr(kernels, "MOST_IN_GRID", 2)
+    assert_same(model(table), expected, 1e-5)
+    assert max(grids) == 2
+
+
+def test_a_sweep_in_an_accelerators_tiles_stays_within_cudas_grid(tiny, grids, monkeypatch):
+    table = make_table(n_context=10, n_test=320, n_columns=2)
+    monkeypatch.setattr(kernels, "CPU_TILE", kernels.ACCELERATOR_TILE)
+    pair = table, corruptions.shuffle_labels(table)
+    patching.activation_patch(tiny(), *pair, "hook_resid_pre", ("layer", "row"), layers=[2])
+    assert max(grids) == 65_535
+
+
 def test_a_run_never_overwrites_the_stream_that_it_is_given(model, table, monkeypatch):
     resid, layout = model.input_to_embed(table)
     expected, before = model.resume(resid, layout, 0), resid.clone()

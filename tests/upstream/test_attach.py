@@ -194,6 +194,16 @@ def test_other_modes_are_refused_by_name(fit, family, options, message):
         pass
 
 
+def test_several_gpus_are_avoided_or_refused_with_advice(fit, monkeypatch):
+    estimator = fit("tabpfn-v2", "classification", 1)
+    estimator.devices_ = [torch.device("cuda", i) for i in range(2)]
+    with pytest.raises(InputError, match=r'estimator.to\("cuda:0"\)'), attach(estimator):
+        pass
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert estimator_for("mini-classifier").device == "cuda:0"
+    assert estimator_for("mini-classifier", device="cpu").device == "cpu"
+
+
 def test_other_estimators_and_versions_are_refused_by_name(fit, monkeypatch):
     fitted = fit("tabpfn-v2", "classification", 1)
     with attach(fitted) as model:

@@ -70,7 +70,20 @@ def torch_content(file: Path) -> Any:
             "it holds objects other than tensors and plain data, and loading those could run code"
         ) from None
     except Exception as error:  # a damaged pickle fails in many ways
+        if _is_fitted_estimator(file):
+            raise CheckpointError(
+                "it is a fitted TabPFN estimator, which holds no weights. Open it with "
+                "tabpfn.model_loading.load_fitted_tabpfn_model, and pass that to attach()"
+            ) from None
         raise CheckpointError(f"it is damaged, cut short or not a checkpoint ({error})") from None
+
+
+def _is_fitted_estimator(file: Path) -> bool:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return "init_params.json" in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
 
 
 def _read_torch(file: Path) -> Checkpoint:

@@ -1,7 +1,8 @@
-"""The models that load by name. A name means one file, for ever."""
+"""The models that load by name. Revisions and hashes are as third parties recorded them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from hooked_tabular.core.config import Task
 
@@ -26,6 +27,10 @@ class Source:
     licence: Licence
     gate: str | None = None
     """For weights behind Prior Labs' licence gate, the version that its download function takes."""
+    revision: str | None = None
+    """The repository's commit to download from. Without one, its newest."""
+    sha256: str | None = None
+    """That of the weights. Any other file is refused."""
 
     @property
     def files(self) -> list[str]:
@@ -49,7 +54,9 @@ TABFM = Licence("tabfm-non-commercial-v1.0", "Non-commercial use only, and no re
 
 TABICL = "jingang/TabICL"
 LIMIX_2M = Source("stable-ai/LimiX-2M", "LimiX-2M.ckpt", 10, STABLE_AI)
-LIMIX_16M = Source("stableai-org/LimiX-16M", "LimiX-16M.ckpt", 66, STABLE_AI)
+LIMIX_16M = Source("stable-ai/LimiX-16M", "LimiX-16M.ckpt", 66, STABLE_AI)
+LIMIX_1_2M = Source("stable-ai/LimiX-1_2M", "LimiX-1_2M.ckpt", 10, STABLE_AI)
+LIMIX_1_16M = Source("stable-ai/LimiX-1_16M", "LimiX-1_16M.ckpt", 66, STABLE_AI)
 TABFM_1_0, TABFM_1_1 = "google/tabfm-1.0.0-pytorch", "google/tabfm-1.1.0-pytorch"
 
 GATED_TERMS = "Non-commercial use only. Accept it with Prior Labs before the first download."
@@ -148,6 +155,10 @@ MODELS = {
     "limix-2m-regressor": LIMIX_2M,
     "limix-16m-classifier": LIMIX_16M,
     "limix-16m-regressor": LIMIX_16M,
+    "limix-1-2m-classifier": LIMIX_1_2M,
+    "limix-1-2m-regressor": LIMIX_1_2M,
+    "limix-1-16m-classifier": LIMIX_1_16M,
+    "limix-1-16m-regressor": LIMIX_1_16M,
     "mitra-classifier": Source("autogluon/mitra-classifier", "model.safetensors", 303, APACHE),
     "mitra-regressor": Source("autogluon/mitra-regressor", "model.safetensors", 303, APACHE),
     "mitra-v2-classifier": Source("autogluon/mitra-classifier-2", "model.safetensors", 303, APACHE),
@@ -161,6 +172,42 @@ MODELS = {
     "tabfm-1.1-classifier": Source(TABFM_1_1, "classification/model.safetensors", 820, TABFM),
     "tabfm-1.1-regressor": Source(TABFM_1_1, "regression/model.safetensors", 820, TABFM),
 }
+
+# By the start of a name.
+REVISIONS = {
+    "limix-2m-": "641d8b81e1c8b1b0e51cb4ae47de22c4844d7a1e",
+    "limix-16m-": "55a7699eb81c78db2a1ed1d5bc80c8391c0ee051",
+    "limix-1-16m-": "3a7c18ac7876fa0f4418cc077abc12630c4fefbf",
+    "tabicl-v2-": "4dcd344ece2c00be9e831fdd35bed57b5ad83e19",
+    "tabfm-1.0-": "77cb9cc1b4fd3a9c77fbb9552c218200bb4dab83",
+    "tabfm-1.1-": "d7cfd3b8d184d7c8fed4210aeba9e1c967d45f2a",
+}
+HASHES = {
+    "tabpfn-v2-classifier": "f65a35685aeef42e31b796d9bfa34e68d6fc780bc98e7bff7763802964cf435f",
+    "tabpfn-v3-classifier": "d0d865d54dfbc524f5703104be90620182dca7e5fb2c16de72e9959ea18f3988",
+    "tabpfn-v3-regressor": "311ce18d97e9533d8585eaadafe040fbdd8070533209ed8696641dadc97a7301",
+    "tabpfn-v3.5-classifier": "ece4d67eadfea42eb0e610df5189bea60cb7f31073d81e9c7a019b76eacf0be3",
+    "tabpfn-v3.5-regressor": "ece4d67eadfea42eb0e610df5189bea60cb7f31073d81e9c7a019b76eacf0be3",
+    "tabpfn-v3.5-multiclass-": "4f1e155b09ae1c9860c75cd0a16f811b7431ddac4cb8022ee5e4498070f44149",
+    "tabpfn-v3.5-fast-": "14e0b81285bca7a6d1ef121169f27f651f76dff49cad6c0b8779d5c836018550",
+    "limix-16m-": "ee6d6ae865821ca790a40a0199d09a662f4509da5e4c26535809432e599e7a52",
+    "limix-1-16m-": "0862b8aacc4669ead009ad418c83d33c143396b7aeec069e7d0d667aa70a168a",
+    "tabicl-v2-classifier": "bdc7dbd5e4ff21f8f0456fcf90c6b7cdf72dbea960f2d05b19bec19f9b3d4ed0",
+    "tabicl-v2-regressor": "0db9cb538f114e79026bf08f45f41ad8dd7ad2de2aaca9a5ca8cd3bd9748ae7a",
+}
+
+
+def _pinned(name: str, source: Source) -> Source:
+    pins: dict[str, Any] = {
+        field: value
+        for field, known in (("revision", REVISIONS), ("sha256", HASHES))
+        for start, value in known.items()
+        if name.startswith(start)
+    }
+    return replace(source, **pins)
+
+
+MODELS = {name: _pinned(name, source) for name, source in MODELS.items()}
 
 
 def task_of(name: str) -> Task:

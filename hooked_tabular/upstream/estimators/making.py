@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+import torch
+
 from hooked_tabular.errors import InputError, MissingPackageError, nearest
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.model.loading import hub
@@ -30,5 +32,7 @@ def estimator_for(name: str, **options: Any) -> Any:
                 install = f"pip install '{package}=={adapter.release}.*'"
                 raise MissingPackageError(f"{kind} needs its package: {install}") from None
             path = hub.fetch(MODELS[name]) if bundled is None else exported(bundled)
+            if torch.cuda.device_count() > 1:  # TabPFN would take them all, and attach takes one
+                options.setdefault("device", "cuda:0")
             return estimator(model_path=str(path), **options)
     raise InputError(f"{name} does not run in any of {', '.join(ADAPTERS)}.")

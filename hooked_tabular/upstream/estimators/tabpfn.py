@@ -53,14 +53,18 @@ class TabPFNAdapter(Adapter):
         unsupported = {
             "differentiable_input": estimator.differentiable_input,
             "several models in model_path": len(estimator.models_) > 1,
-            "several devices": len(estimator.devices_) > 1,
             f"inference_precision={precision}": precision not in (None, torch.float32),
             "sample weights": self.ensemble.sample_weight_mode is not None,
             "an additional model input": self.ensemble.additional_model_input is not None,
         }
         for what in (what for what, used in unsupported.items() if used):
             self.refuse(what)
-        self.device = estimator.devices_[0]
+        self.device, *others = estimator.devices_
+        if others:
+            self.refuse(
+                "several devices",
+                f'device="auto" takes every GPU. Call estimator.to("{self.device}") first.',
+            )
 
     def checkpoint(self) -> Checkpoint:
         [module], [config] = self.estimator.models_, self.estimator.configs_

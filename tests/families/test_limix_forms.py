@@ -1,0 +1,66 @@
+"""LimiX files whose config is in the form that the publisher's current code reads."""
+
+import pytest
+import torch
+from helpers import CLEARLY, assert_parity, assert_sensitive, gap, table_for
+from standins import limix
+
+from hooked_tabular import HookedTabularTransformer
+from hooked_tabular.core.config import TASKS
+from hooked_tabular.errors import CheckpointError
+from hooked_tabular.upstream.verify import reference_for
+
+
+@pytest.fixture
+def current(tiny_path, tmp_path):
+    def load(family, task="classification", edit=lambda config: None):
+        content = torch.load(tiny_path(family, task))
+        content["config"] = limix.in_current_form(content["config"])
+        edit(content["config"])
+        torch.save(content, tmp_path / "current.ckpt")
+        return HookedTabularTransformer.from_pretrained(tmp_path / "current.ckpt", task, "cpu")
+
+    return load
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("family", ["limix-2m", "limix-16m"])
+def test_a_current_file_has_parity_and_does_not_round_labels(current, tiny, family, task):
+    model, earlier = current(family, task), tiny(family, task)
+    inputs = model.encode(table_for(task, n_context=60))
+    assert_parity(model, reference_for(model), inputs)
+    assert_sensitive(model, inputs)
+    labels = model.embed.embed_labels(inputs)
+    assert torch.equal(labels.half().float(), earlier.embed.embed_labels(inputs))
+    assert not torch.equal(labels.half().float(), labels)
+
+
+def test_a_current_file_does_not_clip_outliers(current, tiny):
+    model = current("limix-16m")
+    inputs = model.encode(table_for("classification", n_context=60))
+    inputs.x[0, 3, 0] = 500
+    assert_parity(model, reference_for(model), inputs)
+    assert gap(model(inputs), tiny("limix-16m")(inputs)) > 10 * CLEARLY
+
+
+def layer(config):
+    return config["model_structure_config"]["layers"][1]
+
+
+@pytest.mark.parametrize(
+    ("family", "switch", "edit"),
+    [
+        ("limix-16m", "pre_norm", lambda config: layer(config).pop("pre_norm")),
+        ("limix-16m", "arch", lambda config: layer(config).update(arch="smf")),
+        ("limix-16m", "something_new", lambda config: layer(config).update(something_new=1)),
+        ("limix-16m", "num_buckets", lambda config: config.update(num_buckets=5000)),
+        (
+            "limix-2m",
+            "log_base",
+            lambda c: c["encoder_config_x"]["RBF_config"].update(RBF_log_base=2),
+        ),
+    ],
+)
+def test_a_switch_of_the_current_form_is_refused_by_name(current, family, switch, edit):
+    with pytest.raises(CheckpointError, match=switch):
+        current(family, edit=edit)
