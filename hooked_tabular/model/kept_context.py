@@ -101,7 +101,7 @@ class KeptContext:
         """The output for inputs that have this context. These hooks see the test rows alone.
 
         Hooks on the model were written for whole activations, so with them the whole pass runs.
-        It runs too if the test rows change how the context is embedded.
+        It runs too for hooks on latents, and if the test rows change how the context is embedded.
         """
         model = self.model
         if checksums.quick(model) != self._weights:
@@ -114,7 +114,8 @@ class KeptContext:
         for name in own.seen:
             if not ROW_AXES & set(own.points[name].axes):
                 raise _edits_context(name, "holds no test row")
-        if not whole.seen and (output := self._run_test_rows(inputs, own)) is not None:
+        plain = not whole.seen and not any(map(own.sees, whole.latents.values()))
+        if plain and (output := self._run_test_rows(inputs, own)) is not None:
             return output
         guarded = whole.with_recorder(whole.fwd_hooks, _refuse_context_edit)
         return model.complete(inputs, _on_test_rows(own, guarded))

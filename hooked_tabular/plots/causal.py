@@ -14,7 +14,7 @@ from hooked_tabular.plots.pooling import about, line, pooled
 
 EFFECTS = {"te": "total effect", "de": "direct effect", "ie": "indirect effect"}
 DROP = "drop in score"
-SIDE_FIRST = ("site", "token", "row", "role", "neuron", "head", "layer", "test_row")
+SIDE_FIRST = ("site", "token", "row", "role", "neuron", "latent", "head", "layer", "test_row")
 DOTS = "with a dot where\nthe 95% interval excludes 0"
 APART = ("site", "role")
 MOST_PANELS = 24

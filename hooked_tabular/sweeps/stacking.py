@@ -14,7 +14,7 @@ from hooked_tabular.system import memory
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
-IN_ORDER = ("layer", "head", "neuron", "depth")
+IN_ORDER = ("layer", "head", "neuron", "latent", "depth")
 """Dimensions that stay sorted. Other labels keep the order in which they first appear."""
 
 

@@ -277,6 +277,18 @@ def test_latents_are_named_like_any_point_and_survive_saving(pair, tmp_path):
         model.run_with_cache(inputs, LATENTS)
 
 
+@both_ways
+def test_a_kept_context_sees_the_dictionary(tiny, table, keep_error):
+    model = tiny()
+    dictionary, fitted = random_dictionary(model, SITE), model.with_context(table)
+    with model.hooks(ByHand(dictionary, keep_error, taking(0, 1)).hooks):
+        expected = model(table)
+    with model.saes(dictionary, keep_error):
+        found = fitted.with_hooks([(LATENTS, interventions.ablate(latents=1))]).output(table.X_test)
+    assert_same(found, expected)
+    assert gap(found, model(table)) > CLEARLY
+
+
 def test_a_dictionary_is_refused_where_it_does_not_belong(tiny):
     model, other = tiny(), tiny(task="regression")
     dictionary = random_dictionary(model, SITE)
