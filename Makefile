@@ -29,6 +29,7 @@ benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/sae.py
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -38,6 +38,7 @@ nav:
       - effects.md
       - patching.md
       - lenses-and-probes.md
+      - dictionaries.md
       - many-tables.md
       - sweeps.md
       - pictures.md

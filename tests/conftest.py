@@ -1,3 +1,5 @@
+import os
+import shutil
 import sys
 from functools import cache
 
@@ -5,6 +7,7 @@ import pytest
 import torch
 from helpers import make_table
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 from standins import FAMILIES_AND_TASKS, STAND_INS
 
 from hooked_tabular import HookedTabularTransformer, cli
@@ -83,3 +86,29 @@ def no_drawing(monkeypatch):
 def all_pooled(monkeypatch):
     """A model with random weights is at chance on every table, which would leave none to pool."""
     monkeypatch.setattr("hooked_tabular.studies.chance.not_pooled", lambda *args: {})
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium")
+    if path is None:
+        pytest.skip("Chromium is not installed")
+    quiet = "gpu", "quic", "background-networking", "component-update", "sync"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=path,
+            args=[f"--disable-{part}" for part in quiet],
+            chromium_sandbox=os.getuid() != 0,
+        )
+
+
+@pytest.fixture
+def tab(browser):
+    """It fails the test on a script's error, or a request for anything but the page."""
+    page, faults = browser.new_page(viewport={"width": 1300, "height": 1000}), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
+    yield page
+    page.close()
+    assert not faults

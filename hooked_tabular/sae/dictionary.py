@@ -20,6 +20,8 @@ from hooked_tabular.sae import sites
 from hooked_tabular.system.formats import Format
 
 FORMAT = Format("hooked_tabular.dictionary", 1, "a saved dictionary")
+LATENTS_AT_ONCE = 2**22
+"""Values that an analysis holds, however many vectors a table has."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Home:
         tokens: The role of the tokens that it is for; None for all.
         weights_hash: The model's; None for any model.
         family: The model's, for messages.
+        seed: The model's `cfg.seed`, which draws the column codes of some families.
     """
 
     site: str | None = None
@@ -39,9 +42,15 @@ class Home:
     tokens: sites.TokenRole = None
     weights_hash: str | None = None
     family: str | None = None
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         sites.check_roles(self.rows, self.tokens)
+
+    def on(self, model: HookedTabularTransformer) -> Home:
+        """The same place in this model."""
+        cfg = model.cfg
+        return replace(self, weights_hash=model.weights_hash(), family=cfg.family, seed=cfg.seed)
 
 
 class Dictionary(nn.Module):
@@ -132,10 +141,8 @@ class Dictionary(nn.Module):
         """A copy for use where it was not trained: another `model`, `site`, `rows` or `tokens`."""
         for name in place:
             check_choice("What a dictionary can be moved to", name, ("site", "rows", "tokens"))
-        if model is not None:
-            place |= {"weights_hash": model.weights_hash(), "family": model.cfg.family}
         copy = deepcopy(self)
-        copy.home = replace(self.home, **place)
+        copy.home = replace(self.home if model is None else self.home.on(model), **place)
         return copy
 
     def site_in(
@@ -145,13 +152,14 @@ class Dictionary(nn.Module):
         home = self.home
         if (name := name or home.site) is None:
             raise InputError("This dictionary records no site. Give it one with moved(site=…).")
-        if home.weights_hash not in (None, model.weights_hash()):
+        is_own = home.weights_hash is None or home.weights_hash == model.weights_hash()
+        if not is_own or home.seed not in (None, model.cfg.seed):
             raise InputError(
-                f"This dictionary was trained on other weights, of the family {home.family}, or on "
-                "these in another precision. To use it all the same, pass dictionary.moved(model)."
+                f"This dictionary was trained on other weights ({home.family}, seed {home.seed}), "
+                "or in another precision. To use it all the same, pass dictionary.moved(model)."
             )
         site = sites.find(model, name, home.rows, home.tokens, self.transcoder)
-        found = site.region.point.name
+        found = site.name
         if home.site is not None and names.resolve(home.site, model.points) != found:
             raise InputError(
                 f"This dictionary is for {home.site!r}, not {found!r}. To use it there all the "

@@ -19,6 +19,10 @@ class Site(NamedTuple):
     region: Region
     reads: str
 
+    @property
+    def name(self) -> str:
+        return self.region.point.name
+
 
 def check_roles(rows: RowRole, tokens: TokenRole) -> None:
     for argument, role in (("rows", rows), ("tokens", tokens)):

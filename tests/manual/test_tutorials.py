@@ -52,8 +52,11 @@ CLAIMS = {
     "7_steering_and_sae": """
         assert steered["steered"].iloc[-1] > 0.95 and steered["steered"].iloc[:4].max() < 0.5
         assert steered["control"].between(0.15, 0.35).all()
-        assert loss < 0.1 and spliced > 0.9 and by_class.idxmax(axis=1).is_unique
-        assert list(pushed.idxmax(axis=1)) == list(by_class.index)
+        trained, untrained, other = (line for _, line in scores.summary.iterrows())
+        assert trained[["explained_variance", "loss_recovered"]].min() > 0.9
+        assert untrained["explained_variance"] < 0.5 < other["explained_variance"]
+        assert trained["ablation_cost"] > 1 and len(set(latent_of.values())) == 4
+        assert list(pushed.idxmax(axis=1)) == list(latent_of)
     """,
     "9_your_own_model": """
         [port] = [cell for cell in In if "custom." + "port(" in cell]
