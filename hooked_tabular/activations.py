@@ -15,8 +15,6 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
-from hooked_tabular import activation_folder
-from hooked_tabular.activation_folder import Vectors
 from hooked_tabular.core import names
 from hooked_tabular.core.indices import Rows, Tokens
 from hooked_tabular.core.layout import Layout
@@ -24,6 +22,8 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.sweeps.tables import Tables, each, encode_all
+from hooked_tabular.system import activation_folder
+from hooked_tabular.system.activation_folder import Vectors
 
 if TYPE_CHECKING:
     from distributed import Client

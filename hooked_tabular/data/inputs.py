@@ -12,6 +12,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from hooked_tabular.core.indices import places_of
 from hooked_tabular.data.encoding import Encoding
 from hooked_tabular.errors import InputError, some
 
@@ -80,14 +81,7 @@ class Inputs:
 
     def test_places(self, ids: Iterable[Hashable]) -> list[int]:
         """Where the test rows with these ids are, among the test rows."""
-        known = self.test_ids.tolist()
-        for row in (ids := list(ids)):
-            if known.count(row) != 1:
-                raise InputError(
-                    f"The id {row!r} must name one test row, and names {known.count(row)}. "
-                    f"They are {some(known)}."
-                )
-        return [known.index(row) for row in ids]
+        return places_of(ids, self.test_ids, "test row")
 
     def with_test_rows(self, places: Sequence[int]) -> Inputs:
         """The same context, with only the test rows at these places."""
