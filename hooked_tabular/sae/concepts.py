@@ -61,7 +61,7 @@ def given(concepts: Mapping[str, Concept], cells: pd.DataFrame) -> dict[str, Val
 def of_cells(cells: pd.DataFrame, inputs: Inputs) -> tuple[Known, np.ndarray, np.ndarray]:
     """The concepts of each column, and over (row, column) the ranks and the gaps.
 
-    Ranks are of what the network sees, so that dates and numbers written as text have them too.
+    Ranks are of what the network sees, so that dates and times have them too.
     """
     encoded = pd.DataFrame(inputs.x[0].cpu().float().numpy())
     gaps, known = encoded.isna().to_numpy(copy=True), Known({}, {})

@@ -58,7 +58,7 @@ def _from_saelens(folder: Path) -> Dictionary:
     with naming(folder):
         architecture = _architecture(cfg, set(stored))
         w = {name: x.float() for name, x in stored.items()}
-        k = cfg.get("k", "missing") if architecture.startswith("topk") else None
+        k = (cfg.get("k") or 0) if architecture.startswith("topk") else None
         threshold, transcoder = w.get("threshold", 0.0), architecture.endswith("transcoder")
         dictionary = Dictionary(
             *(w["W_enc"], w["b_enc"], w["W_dec"], w["b_dec"]),

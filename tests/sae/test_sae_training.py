@@ -305,6 +305,7 @@ def test_saelens_folders_load(tmp_path, architecture, extra, subtracts, rescales
         ({"activation_fn_str": "topk"}, "before SAELens 6"),
         ({"extra": {"W_skip": torch.ones(4, 4)}}, "It holds"),
         ({"k": 7}, "k must be"),
+        ({"k": None}, "k must be"),
         ({}, "give 'rows', 'tokens'"),
     ],
 )
