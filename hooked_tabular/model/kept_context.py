@@ -1,6 +1,6 @@
 """A context that has been run once, and the pass that takes only test rows past it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import pairwise
 
@@ -33,9 +33,8 @@ class NewRowsLayout(Layout):
     @classmethod
     def of(cls, whole: Layout) -> "NewRowsLayout":
         ids = whole.row_ids[whole.n_context :]
-        return replace(
-            cls(**vars(whole)), n_context=0, n_thinking=0, row_ids=ids, n_kept=whole.n_keys
-        )
+        same = {field.name: getattr(whole, field.name) for field in fields(Layout)}
+        return replace(cls(**same), n_context=0, n_thinking=0, row_ids=ids, n_kept=whole.n_keys)
 
     @property
     def axis_sizes(self) -> dict[str, int]:
