@@ -1,5 +1,7 @@
 """The prior, the training loop, and what the bundled models have learnt."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -176,6 +178,14 @@ def test_bundled_models_are_small(name):
 @pytest.mark.parametrize("name", ["mini-classifier", "mini-regressor"])
 def test_the_default_architecture_is_the_bundled_one(name):
     assert bundled(name).cfg == training.mini_config(task_of(name))
+
+
+def test_the_twin_differs_only_in_the_place_of_its_norms():
+    model, twin = bundled("mini-classifier"), bundled("mini-prenorm-classifier")
+    post_norm = HookedTabularTransformer(replace(twin.cfg, norm="post"))
+    post_norm.load_state_dict(model.state_dict())
+    assert twin.cfg.norm == "pre"
+    assert post_norm(make_table()).equal(model(make_table()))
 
 
 @pytest.mark.parametrize("name", [name for name in BUNDLED_NAMES if name.endswith("classifier")])

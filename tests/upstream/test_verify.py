@@ -9,7 +9,7 @@ from helpers import assert_same, bundled
 
 from hooked_tabular import CustomConfig, HookedTabularTransformer, estimator_for
 from hooked_tabular.core.config import TASKS
-from hooked_tabular.errors import CheckpointError
+from hooked_tabular.errors import CheckpointError, InputError
 from hooked_tabular.model.loading.registry import MODELS
 from hooked_tabular.studies.tables import sample_tables
 from hooked_tabular.upstream import verify
@@ -74,6 +74,8 @@ def test_a_saved_model_is_verified_in_its_publishers_layout(tiny, family, task, 
 
 
 def test_what_no_publisher_can_run_is_refused(tiny):
+    with pytest.raises(InputError, match="does not run in any of"):
+        estimator_for("mini-prenorm-classifier")
     sizes = {"n_layers": 1, "d_model": 8, "n_heads": 2, "d_head": 4, "d_mlp": 8, "d_out": 3}
     for cfg, message in (
         (CustomConfig(task="classification", **sizes), "custom.check"),

@@ -7,7 +7,12 @@ from typing import Any
 from hooked_tabular.core.config import Task
 
 BUNDLED = Path(__file__).parents[2] / "weights"
-BUNDLED_NAMES = ("mini-classifier", "mini-regressor", "mini-staged-classifier")
+BUNDLED_NAMES = (
+    "mini-classifier",
+    "mini-regressor",
+    "mini-prenorm-classifier",
+    "mini-staged-classifier",
+)
 
 
 @dataclass(frozen=True)
