@@ -35,6 +35,7 @@ nav:
       - estimators.md
       - own-model.md
   - Analyses:
+      - influence.md
       - effects.md
       - patching.md
       - lenses-and-probes.md

@@ -122,10 +122,10 @@ def shapley_values(
     elif background is not None:
         raise InputError("A background is written like a Table's rows, so it needs a Table.")
     codes, mix = ensemble.mixer(background)
-    others, runs = (
-        np.arange(n_test, len(codes)),
-        list(map(_runner(ensemble.model), ensemble.members)),
-    )
+    others = np.arange(n_test, len(codes))
+    runs = [_runner(ensemble.model, member) for member in ensemble.members]
+    pairs = zip(runs, ensemble.members, strict=True)
+    ensemble.outputs = ensemble.checked([run(member) for run, member in pairs])  # saves a pass
     # A mean of Shapley values is the Shapley value of the mean, but that is not so for a median.
     apart = scorer.reduce in (None, "mean")
     groups = np.arange(n_test).reshape((-1, 1) if apart else (1, -1))
@@ -163,11 +163,9 @@ def shapley_values(
     return _labelled(scorer, values, "shapley", coords)
 
 
-def _runner(model: HookedTabularTransformer) -> Callable[[Inputs], Callable[[Inputs], Output]]:
+def _runner(model: HookedTabularTransformer, member: Inputs) -> Callable[[Inputs], Output]:
     """Hooks may edit the context, so with them it is run every time."""
-    if model.hooked or opaque_parts(model):
-        return lambda member: model
-    return lambda member: KeptContext(model, member).output
+    return model if model.hooked or opaque_parts(model) else KeptContext(model, member).output
 
 
 def _played(

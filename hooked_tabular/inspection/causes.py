@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hooked_tabular.errors import InputError
+from hooked_tabular.errors import InputError, TooLargeError
 from hooked_tabular.influence.ensemble import Ensemble
 from hooked_tabular.influence.of_columns import shapley_values
 from hooked_tabular.influence.of_rows import row_influence
@@ -37,7 +37,7 @@ def causes(ensemble: Ensemble, progress: bool) -> tuple[list[dict[str, Any]], li
         try:
             for row, part in zip(rows, measure(), strict=True):
                 row[name] = part
-        except InputError as error:
+        except (InputError, TooLargeError) as error:
             reasons.append(str(error))
     decoded = ensemble.decode(scorer.ensemble.outputs)
     return [row | _prediction(ensemble, decoded, i) for i, row in enumerate(rows)], reasons

@@ -78,11 +78,13 @@ class Inside:
             return {"index": index.tolist(), "weight": _rounded(weight)}
 
         lens, votes = self.lens[:, place], gather(self.across, "votes")
+        if classes is not None and self.across:
+            votes = votes[..., classes[0]].round(4)
         return {
             "attends": top(self.across),
             "reads": top(self.within),
             "lens": [lens.tolist()] if classes is None else _rounded(lens[:, classes].T),
-            "votes": votes.tolist() if classes is None else _rounded(votes[..., classes[0]]),
+            "votes": votes.tolist(),
         }
 
     def shared(self) -> dict[str, Any]:

@@ -101,7 +101,7 @@ def page_of(
         data = json.dumps(content.data(n_rows, n_columns) | scope, separators=(",", ":"))
         page = TEMPLATES.get_template("page.html").render(
             mark=MARK,
-            title=title or f"Predictions of {model.cfg.family}",
+            title=title or "Why this prediction?",
             palette=CLASS_COLOURS,
             library=get_plotlyjs(),
             data=data.replace("<", r"\u003c"),  # so that no text can end the script

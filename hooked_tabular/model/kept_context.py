@@ -159,7 +159,7 @@ class KeptContext:
         whole = _on_test_rows(own, Run(own.layout, own.points, bare=True))
         alone, first = own.with_kept(self._kept), layouts[model.stages[0]]
         resid = model.embed(inputs, whole.at(first))
-        if not _close(resid[:, : first.n_keys], self._embedded, 64 * torch.finfo(resid.dtype).eps):
+        if not _close(resid[:, : first.n_keys], self._embedded):
             return None
         resid = resid[:, first.n_keys :]
         for layout, following in pairwise(layouts.values()):
@@ -170,8 +170,9 @@ class KeptContext:
         return model.finish(resid, alone.at(NewRowsLayout.of(layouts["blocks"])), 0)
 
 
-def _close(a: Tensor, b: Tensor, share: float) -> bool:
-    """Whether they differ by no more than this share of the largest value."""
+def _close(a: Tensor, b: Tensor, share: float = 1e-5) -> bool:
+    """Whether they differ by no more than this share of the largest value, or its last digit."""
+    share = max(share, torch.finfo(b.dtype).eps)
     return a.shape == b.shape and (
         torch.equal(a, b) or bool((a - b).abs().max() <= share * b.abs().max())
     )
@@ -198,7 +199,7 @@ def _refuse_context_edit(before: Tensor, after: Tensor, point: HookPoint) -> Non
     if _has_rows(point):
         axis, n_keys = point.axes.index("row"), point.layout.n_keys
         before, after = (x.narrow(axis, 0, n_keys) for x in (before, after))
-    if not _close(after, before, 64 * torch.finfo(after.dtype).eps):
+    if not _close(after, before):
         raise _edits_context(point.name, "is edited outside the test rows")
 
 

@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from hooked_tabular.errors import InputError
-from hooked_tabular.plots.maps import heatmaps
+from hooked_tabular.plots.maps import bars, heatmaps
+from hooked_tabular.plots.pooling import about, pooled
 from hooked_tabular.plots.style import GREY, PALETTE, finish, grid, legend, shortened
 
 FOR, AGAINST = PALETTE[0], PALETTE[4]
@@ -16,27 +17,34 @@ def influence(result: xr.DataArray, top: int = 20) -> Figure:
     """What `influence.rows` or `influence.columns` returned, at its `top` largest values.
 
     One score gives signed bars, which are pale where they are estimates. Several test rows give
-    a heat map. Of several tables, choose one with `.sel(table=…)` or take a column's mean.
+    a heat map. Over many tables, each column has its mean and an interval.
     """
     known = {"context_row", "column"} & set(getattr(result, "dims", ()))
     if not isinstance(result, xr.DataArray) or result.name != "influence" or len(known) != 1:
         raise InputError("Expected the result of influence.rows or influence.columns.")
-    if "table" in result.dims:
-        raise InputError('Choose one table with .sel(table=…), or take .mean("table").')
+    if "table" in result.dims and "context_row" in result.dims:
+        raise InputError("Rows belong to one table. Choose it with .sel(table=…).")
     if top < 1:
         raise InputError(f"top must be at least 1, not {top!r}.")
-    [dimension] = known
+    [dimension], label = known, result.attrs.get("long_name", "influence")
+    if over_tables := "table" in result.dims:
+        label += about(result)
+        result = pooled(result.mean("row") if "row" in result.dims else result)
     result = result.dropna(dimension, how="all")  # those of other tables
     if "row" in result.dims:
         result = result.dropna("row", how="all")
         result = result.squeeze("row") if result.sizes["row"] == 1 else result
-    n_all, label = result.sizes[dimension], result.attrs.get("long_name", "influence")
+    n_all = result.sizes[dimension]
     size = abs(result).mean("row") if "row" in result.dims else abs(result)
     result = result.isel({dimension: np.argsort(-size.to_numpy(), kind="stable")[:top]})
     what = f"{dimension.replace('_', ' ')}s"
     title = f"The {top} most influential of {n_all:,} {what}" if n_all > top else f"All {what}"
+    if over_tables:
+        return bars(result.sortby(-result), title, label)
     if "row" not in result.dims:
-        return _bars(result.sortby(-result), dimension, f"{title}\n{_subject(result)}", label)
+        return _signed_bars(
+            result.sortby(-result), dimension, f"{title}\n{_subject(result)}", label
+        )
     named = xr.DataArray(
         result.transpose(dimension, "row").to_numpy(),
         {what: _names(result, dimension), "test row": result["row"].to_numpy().astype(str)},
@@ -44,7 +52,7 @@ def influence(result: xr.DataArray, top: int = 20) -> Figure:
     return heatmaps({title: named}, label)
 
 
-def _bars(result: xr.DataArray, dimension: str, title: str, label: str) -> Figure:
+def _signed_bars(result: xr.DataArray, dimension: str, title: str, label: str) -> Figure:
     names, values = _names(result, dimension), result.to_numpy()
     exact = np.broadcast_to(result.coords.get("exact", True), values.shape).astype(bool)
     width = 0.6 + 0.07 * max(map(len, names))
@@ -84,12 +92,12 @@ def _subject(result: xr.DataArray) -> str:
     """The test row, and which class the score belongs to."""
     of = result.attrs.get("of")
     if "prediction" not in result.coords:
-        return f"for the test rows' {of}s" if of else ""
+        return f"scoring the test rows' {of}s" if of else ""
     row, prediction = shortened(result["row"].item()), _written(result["prediction"].item())
     text = f"test row {row}: predicted {prediction}"
     if "test_label" in result.coords:
-        text += f", is {_written(result['test_label'].item())}; the score is its {of}'s"
-    return text
+        text += f", is {_written(result['test_label'].item())}"
+    return f"{text}; scoring its {of}" if of else text
 
 
 def _written(label: object) -> str:

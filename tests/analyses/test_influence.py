@@ -302,5 +302,9 @@ def test_figures_show_the_largest_values_by_name(tiny, table):
     assert sum(bar.get_alpha() == 1 for bar in ax.patches) == 2
     ticks = plots.influence(influence.columns(model, table, reduce=None)).axes[0].get_yticklabels()
     assert {tick.get_text() for tick in ticks} == set(table.columns)
+    many = influence.columns(model, [make_table(seed=seed) for seed in range(3)], "drop")
+    [ax] = plots.influence(many).axes
+    assert_same([bar.get_width() for bar in ax.patches], np.sort(many.mean("table"))[::-1])
+    assert len(ax.collections[0].get_segments()) == 3
     with pytest.raises(InputError, match="Expected the result of influence"):
         plots.influence(rows["score"])

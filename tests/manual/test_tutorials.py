@@ -58,6 +58,12 @@ CLAIMS = {
         assert trained["ablation_cost"] > 1 and len(set(latent_of.values())) == 4
         assert list(pushed.idxmax(axis=1)) == list(latent_of)
     """,
+    "8_why_this_prediction": """
+        assert rows["prediction"] == "benign" and rows["score"] > 5 and abs(rows).max() < 0.25
+        top = {name.removeprefix("mean ") for name in columns.to_series().nlargest(5).index}
+        assert top == {"concavity", "radius", "area", "perimeter", "texture"}
+        assert rows["correlation"] > 0.9 and min(auc, usual_auc) > 0.95
+    """,
     "9_your_own_model": """
         [port] = [cell for cell in In if "custom." + "port(" in cell]
         assert len(port.splitlines()) <= 20 and "hooked_tabular." not in port

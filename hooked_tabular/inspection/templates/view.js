@@ -13,7 +13,7 @@ let framedAddress = "";
 function currentView() {
   const address = new URLSearchParams(FRAMED ? framedAddress : location.hash.slice(1));
   const view = {
-    view: address.get("view") === "attention" ? "attention" : "why",
+    view: address.get("view") === "attention" && LAYERS.length ? "attention" : "why",
     columns: address.get("columns") === "all" ? "all" : "top",
   };
   for (const [id, names] of Object.entries(CHOICES)) {
@@ -85,6 +85,7 @@ document.onkeydown = (event) => {
   const modified = event.altKey || event.ctrlKey || event.metaKey || event.shiftKey;
   if (by && !modified && !event.target.closest("select, .scroll")) step(by);
 };
+$("show-inside").hidden = !LAYERS.length;
 $("scope").textContent = scope();
 window.onhashchange = window.onpageshow = show;
 show();

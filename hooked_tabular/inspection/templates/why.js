@@ -28,7 +28,7 @@ function showVerdict(row) {
 }
 
 const scoreName = (row) => (DATA.classes
-  ? `the lead of ${prediction(row)} over the next class, in logits`
+  ? `the lead of “${prediction(row)}” over the next class, in logits`
   : `the predicted ${DATA.target}`);
 
 function listPushes(row) {
@@ -41,7 +41,7 @@ function listPushes(row) {
   });
   listRows($("pushes"), "influence", row, index, bars);
   $("pushes-note").textContent = `What each row adds to ${scoreName(row)}. ` + (DATA.classes
-    ? `Rows with + push for ${prediction(row)}, and rows with − against.`
+    ? `Rows with + push for “${prediction(row)}”, and rows with − against.`
     : "Rows with + push it up, and rows with − down.");
   const error = Number(row.pushes.error);
   $("agreement").textContent =
@@ -52,11 +52,12 @@ function listPushes(row) {
 
 function listShares(row, view) {
   const { index, value, exact, from, to } = row.shares;
-  const shown = view.columns === "all" ? index.length : FEW_COLUMNS;
   const seen = numbers(index.length).filter((i) => !DATA.dropped.includes(index[i]));
+  const top = seen.filter((i) => value[i] !== 0).slice(0, FEW_COLUMNS);
+  const all = view.columns === "all";
   $("shares").replaceChildren();
   addLine($("shares"), "th", ["influence", "column", "this row", "typical"]);
-  for (const i of seen.slice(0, shown).sort((a, b) => value[b] - value[a])) {
+  for (const i of (all ? seen : top).sort((a, b) => value[b] - value[a])) {
     const { typical, cells } = DATA.explained[index[i]];
     const first = bar(signed(value[i]), value[i] / largest(value));
     const texts = [cells[view.row], typical].map(readable);
@@ -66,9 +67,9 @@ function listShares(row, view) {
   $("shares-note").textContent =
     `A typical row has the context's medians and commonest categories. For it, ${scoreName(row)}` +
     `${DATA.classes ? "," : ""} is ${start}, and for this row ${end}. ` +
-    `${exact ? "Exact" : "Sampled"} Shapley values share out the difference.`;
-  $("more").hidden = seen.length <= FEW_COLUMNS;
-  $("more").textContent = `Show ${view.columns === "all" ? FEW_COLUMNS : seen.length} columns`;
+    `${exact ? "Exact" : "Sampled"} Shapley values share out the difference; a typical cell gets 0.`;
+  $("more").hidden = seen.length === top.length;
+  $("more").textContent = all ? "Show fewer columns" : `Show ${seen.length} columns`;
 }
 
 function showWhy(row, view) {
