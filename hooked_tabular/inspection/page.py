@@ -16,7 +16,8 @@ from hooked_tabular.inspection.causes import by_interest
 from hooked_tabular.inspection.content import Content
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.plots.style import PALETTE
-from hooked_tabular.system.storage import check_own, replacing
+from hooked_tabular.system.pages import Page
+from hooked_tabular.system.storage import check_own
 
 MOST_BYTES = 9_500_000
 DEFAULT_ROWS, MOST_COLUMNS = 12, 100
@@ -33,27 +34,10 @@ def check_replaceable(path: Path) -> None:
 
 
 @dataclass(frozen=True, repr=False)
-class Inspection:
-    """A self-contained page. A notebook displays it, and `save` writes it."""
+class Inspection(Page):
+    """A self-contained page. A notebook displays it, and `save(path)` writes it."""
 
-    html: str
-
-    def save(self, path: str | Path) -> Path:
-        """It replaces an earlier page of this kind, and no other file."""
-        path = Path(path).expanduser()
-        check_replaceable(path)
-        with replacing(path) as unfinished:
-            unfinished.write_bytes(self.html.encode())
-        return path
-
-    def __repr__(self) -> str:
-        return f"Inspection({len(self.html) / 1e6:.1f} MB; save it to view it in a browser)"
-
-    def _repr_html_(self) -> str:
-        # Only these two characters matter in an attribute, and more escapes would swell the page.
-        page = self.html.replace("&", "&amp;").replace('"', "&quot;")
-        style = "width: 100%; height: 1000px; border: 0"
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+    mark: str = MARK
 
 
 def inspect(

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
-from itertools import islice
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,12 +18,10 @@ from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.core.indices import Rows
 from hooked_tabular.core.layout import Layout, Resid
 from hooked_tabular.core.run import Run, require_gradients
-from hooked_tabular.data import prior
-from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
-from hooked_tabular.errors import CheckpointError, ColumnsWarning, InputError
+from hooked_tabular.errors import CheckpointError, InputError
 from hooked_tabular.lens.logit import Outputs, read_tables, streams_for_head
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model.synthetic import draw
 from hooked_tabular.sweeps.tables import Tables
 from hooked_tabular.system import memory
 from hooked_tabular.system.formats import Format
@@ -69,7 +64,8 @@ class TunedLens:
             )
         if min(n_tables, steps) < 1:
             raise InputError(f"n_tables and steps must be at least 1, not {n_tables} and {steps}.")
-        tables = list(islice(_prior_tables(model, seed), n_tables))
+        drawing = np.random.default_rng(seed)
+        tables = [draw(model, drawing, N_CONTEXT, N_TEST, MOST_COLUMNS) for _ in range(n_tables)]
         layouts = [model.layouts(inputs)["blocks"] for inputs in tables]
         head, lens = model.unembed, cls(model)
         shape = (len(model.blocks), n_tables, head.n_rows_read(layouts[0]), model.cfg.d_model)
@@ -131,23 +127,6 @@ class TunedLens:
 
 def _identity(model: HookedTabularTransformer) -> str:
     return f"sha256:{model.weights_hash()} seed:{model.cfg.seed}"
-
-
-def _prior_tables(model: HookedTabularTransformer, seed: int) -> Iterator[Inputs]:
-    rng = np.random.default_rng(seed)
-    classify = model.cfg.task == "classification"
-    sample = prior.sample_classification if classify else prior.sample_regression
-    while True:
-        table = sample(rng, N_CONTEXT + N_TEST, int(rng.integers(2, MOST_COLUMNS + 1)))
-        x, y = table.x, table.y
-        try:
-            with warnings.catch_warnings(action="ignore", category=ColumnsWarning):
-                inputs = model.encode(
-                    Table(x[:N_CONTEXT], y[:N_CONTEXT], x[N_CONTEXT:], y[N_CONTEXT:])
-                )
-        except InputError:  # a class that the context lacks, or no usable column
-            continue
-        yield inputs
 
 
 @torch.enable_grad()

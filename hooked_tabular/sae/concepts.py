@@ -14,7 +14,7 @@ from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError, naming, some
 
 Concept: TypeAlias = Callable[[pd.DataFrame], Any] | pd.Series
-Values = Float[np.ndarray, "#row #token"]
+ByCell = Float[np.ndarray, "#row #token"]
 """Over context and then test rows, and over tokens. NaN where the concept does not apply."""
 
 MOST_LEVELS = 10
@@ -24,7 +24,7 @@ MOST_LEVELS = 10
 class Known(NamedTuple):
     """Concepts by name, and the columns that some of them are about."""
 
-    values: dict[str, Values]
+    values: dict[str, ByCell]
     columns: dict[str, Hashable]
 
 
@@ -44,7 +44,7 @@ def labels_of(table: Table | Inputs) -> list[Any]:
     return [label for y in known for label in y]
 
 
-def given(concepts: Mapping[str, Concept], cells: pd.DataFrame) -> dict[str, Values]:
+def given(concepts: Mapping[str, Concept], cells: pd.DataFrame) -> dict[str, ByCell]:
     """The user's concepts. One that is not a number gives a concept for each of its values."""
     values = {}
     for name, concept in concepts.items():
@@ -85,7 +85,7 @@ def of_cells(cells: pd.DataFrame, inputs: Inputs) -> tuple[Known, np.ndarray, np
 
 def of_tokens(
     inputs: Inputs, layout: Layout, ranks: np.ndarray, gaps: np.ndarray
-) -> dict[str, Values]:
+) -> dict[str, ByCell]:
     """Which token it is, and what its own cells hold. A token may embed several columns."""
     places = {column: i for i, column in enumerate(inputs.columns)}
     groups = [[places[c] for c in group if c in places] for group in layout.token_columns]
@@ -105,7 +105,7 @@ def of_tokens(
 
 def of_outcomes(
     inputs: Inputs, labels: list[Any], decoded: Tensor, classify: bool
-) -> tuple[pd.DataFrame, dict[str, Values]]:
+) -> tuple[pd.DataFrame, dict[str, ByCell]]:
     """Each row's label and prediction as the table writes them, and the concepts of those."""
     n = inputs.n_context
     if classify:  # in the spelling that predictions have
@@ -136,7 +136,7 @@ def of_outcomes(
     return rows, _levels("<class>", label) | _levels("<predicted>", prediction) | values
 
 
-def _levels(name: str, column: pd.Series, most: int | None = None) -> dict[str, Values]:
+def _levels(name: str, column: pd.Series, most: int | None = None) -> dict[str, ByCell]:
     text = column.astype(object).map(str, na_action="ignore")
     gap = text.isna().to_numpy()
     return {

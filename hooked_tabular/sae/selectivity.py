@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 from jaxtyping import Float
 
-from hooked_tabular.sae.concepts import Values
+from hooked_tabular.sae.concepts import ByCell
 from hooked_tabular.system import memory
 
 Activity = Float[np.ndarray, "row token unit"]
@@ -32,7 +32,7 @@ class Sums(NamedTuple):
 
 
 def table_sums(
-    concepts: Mapping[str, Values],
+    concepts: Mapping[str, ByCell],
     parts: Iterable[tuple[slice, Activity]],
     n_units: int,
     rng: np.random.Generator,
@@ -40,7 +40,7 @@ def table_sums(
     """Given the activity at some of the rows at a time."""
     size = 12 * (SHUFFLES + 10) * sum(n_units + values.size for values in concepts.values())
     memory.require(size, torch.device("cpu"), "Every unit's selectivity", "Use fewer columns.")
-    shapes: dict[tuple[int, ...], dict[str, Values]] = {}
+    shapes: dict[tuple[int, ...], dict[str, ByCell]] = {}
     for name, values in concepts.items():
         if np.isfinite(values).any():
             shapes.setdefault(values.shape, {})[name] = values
@@ -56,7 +56,7 @@ class _Group:
     """Concepts of one shape. The activity is first summed along any axis that they lack."""
 
     def __init__(
-        self, concepts: Mapping[str, Values], n_units: int, rng: np.random.Generator
+        self, concepts: Mapping[str, ByCell], n_units: int, rng: np.random.Generator
     ) -> None:
         self.names, values = list(concepts), np.stack(list(concepts.values()), axis=-1)
         self.applies, self.mean = np.isfinite(values), np.nanmean(values, axis=(0, 1))

@@ -1,20 +1,15 @@
 """Tables from the synthetic prior, made when they are asked for."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hooked_tabular.data import prior
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.data.table import Table
-from hooked_tabular.errors import ColumnsWarning, InputError
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.model.synthetic import draw
 from hooked_tabular.sae.settings import check_counts
-
-MOST_DRAWS = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,18 +42,5 @@ class PriorTables(Sequence[Inputs]):
         number = range(self.n_tables)[index]
         if isinstance(number, range):
             return [self[one] for one in number]
-        rng, n = np.random.default_rng([self.seed, number]), self.n_context
-        classify = self.model.cfg.task == "classification"
-        sample = prior.sample_classification if classify else prior.sample_regression
-        for _ in range(MOST_DRAWS):
-            drawn = sample(rng, n + self.n_test, int(rng.integers(2, self.most_columns + 1)))
-            x, y = drawn.x, drawn.y
-            try:
-                with warnings.catch_warnings(action="ignore", category=ColumnsWarning):
-                    inputs = self.model.encode(Table(x[:n], y[:n], x[n:], y[n:]))
-                self.model.layouts(inputs)
-            except InputError:  # a class that the context lacks, too many, or no usable column
-                continue
-            if len(inputs.classes[0]) > 1:
-                return inputs
-        raise InputError(f"The prior gives no usable table with n_context={n}. Raise it.")
+        rng = np.random.default_rng([self.seed, number])
+        return draw(self.model, rng, self.n_context, self.n_test, self.most_columns)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hooked_tabular.errors import InputError
-from hooked_tabular.system.storage import replacing, writing
+from hooked_tabular.system.storage import check_own, replacing
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,9 +17,7 @@ class Page:
     def save(self, path: str | Path) -> Path:
         """It replaces an earlier page of this kind, and no other file."""
         path = Path(path).expanduser()
-        with writing(path):
-            if path.exists() and not path.read_bytes().startswith(self.mark.encode()):
-                raise InputError(f"{path} exists, and is not a page of this kind. Choose another.")
+        check_own(path, self.mark.encode(), "a page of this kind")
         with replacing(path) as unfinished:
             unfinished.write_bytes(self.html.encode())
         return path

@@ -1,16 +1,14 @@
 """The interactive page: its numbers, its size, and what it does in a browser."""
 
 import json
-import os
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import assert_same, bundled, make_table
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from hooked_tabular import (
     Table,
@@ -30,36 +28,10 @@ from hooked_tabular.inspection.inside import Inside
 
 SCRIPT = "</script><script>ran=1</script><img src=x onerror=ran=1>"
 ROUNDING = 2e-4
-QUIET = "gpu", "quic", "background-networking", "component-update", "sync"
 
 
 def data_of(html):
     return json.loads(re.search(r"const DATA = (.*);\n", html)[1])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium")
-    if path is None:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path,
-            args=[f"--disable-{part}" for part in QUIET],
-            chromium_sandbox=os.getuid() != 0,
-        )
-
-
-@pytest.fixture
-def tab(browser):
-    """It fails the test on a script's error, or a request for anything but the page."""
-    page, faults = browser.new_page(viewport={"width": 1300, "height": 1000}), []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
-    yield page
-    page.close()
-    assert not faults
 
 
 def lines_of(tab, table):
