@@ -151,13 +151,19 @@ class Sweep:
         return slopes(self._cursor, self.run.with_edits(edits), chosen, first, score, self.budget)
 
     def differentiable(self, variant: Variant) -> Output:
-        """One variant's output, with a graph to its edits' values and masks. Nothing is held."""
+        """One variant's output, with a graph to its edits' values and masks. Nothing is held.
+
+        If the whole graph would not fit, each block is run again on the way back.
+        """
         edits = self._checked(variant)
         model, run, layer = (
             self._constant_model,
             self.run.with_edits(edits),
             self.order.first_layer(edits),
         )
+        # A hook must be called once in a run, so only a run without hooks is ever repeated.
+        fits = self.budget.fits(footprint.run_bytes(model, self.layouts, run, grad=True))
+        run = run if fits or self.run.seen else run.recomputing()
         if layer == FRONT:
             return model.complete(self.inputs, run, grad=True)
         model.require_memory(self.layouts, True, run)

@@ -76,7 +76,9 @@ def test_a_tenth_of_a_trained_model_keeps_a_task_and_attribution_does_not_find_i
     model = bundled("mini-classifier")
     found_on, held_out = (tasks.threshold(4, seed, n_context=40, n_test=20) for seed in (0, 1))
     learned, plain = (
-        circuits.faithfulness(circuits.find(model, *found_on, **options), model, *held_out)
+        circuits.faithfulness(
+            circuits.find(model, *found_on, **options), model, *held_out, n_random=2
+        )
         for options in ({"steps": 20}, {"method": "attribution"})
     )
     assert abs(learned["faithfulness"] - 1) < 0.2

@@ -10,6 +10,7 @@ from scipy.stats import ttest_1samp
 from hooked_tabular import Table, circuits, corruptions, metrics, patching, sae
 from hooked_tabular.circuits import Circuit, evaluation, search
 from hooked_tabular.errors import HookError, InputError
+from hooked_tabular.model import footprint
 
 TABLES = [make_table(n_context=12 + i, n_test=4, seed=i) for i in range(3)]
 CORRUPT = [make_table(n_context=12 + i, n_test=4, seed=10 + i) for i in range(3)]
@@ -135,6 +136,19 @@ def test_the_number_of_runs_does_not_grow_with_the_nodes(tiny):
         runs.clear()
     assert counts[0] == counts[1] == 5  # the clean run, the corrupt one, and three steps
     assert sizes[1] > 20 * sizes[0]
+
+
+def test_a_graph_that_would_not_fit_is_built_one_block_at_a_time(tiny, monkeypatch):
+    model, passes = tiny(), []
+    expected = quick(model).all_nodes.sort_index()["score"]
+
+    def run_bytes(model, layouts, run, grad=False):
+        return 2**60 if grad and not run.recomputes else 0
+
+    monkeypatch.setattr(footprint, "run_bytes", run_bytes)
+    with model.blocks[0].register_forward_pre_hook(lambda *_: passes.append(1)):
+        assert_same(quick(model).all_nodes.sort_index()["score"], expected, 1e-6)
+    assert len(passes) == 3  # the corrupt run, the clean one, and again on the way back
 
 
 def test_a_mask_is_seeded_and_needs_neither_spare_memory_nor_autograd_left_on(tiny, monkeypatch):
