@@ -38,6 +38,7 @@ nav:
       - influence.md
       - effects.md
       - patching.md
+      - circuits.md
       - lenses-and-probes.md
       - dictionaries.md
       - many-tables.md

@@ -33,7 +33,7 @@ def build(nodes: pd.DataFrame, edges: pd.DataFrame | None) -> nx.MultiDiGraph:
             and (role is None or its_role in role.split(AND))
         ]
         if edge["receiver_sublayer"] == OUTPUT:
-            graph.add_node(OUTPUT, sublayer=OUTPUT, token=token, role=role)
+            graph.add_node(OUTPUT, sublayer=OUTPUT, **position | {"role": role})
             receivers = [OUTPUT]
         graph.add_edges_from((sender, receiver, number, edge) for receiver in receivers)
     return graph

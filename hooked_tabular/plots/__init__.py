@@ -10,6 +10,7 @@ from hooked_tabular.plots.decoding import PROBE_SERIES, lens, probes
 from hooked_tabular.plots.influential import influence
 from hooked_tabular.plots.lines import curves
 from hooked_tabular.plots.maps import bars, heatmaps
+from hooked_tabular.plots.mechanisms import circuit, faithfulness
 from hooked_tabular.plots.repair import compensation_fits, effects_scatter, shares
 from hooked_tabular.plots.streams import attribution, representations
 
@@ -18,10 +19,12 @@ __all__ = [
     "attention",
     "attribution",
     "bars",
+    "circuit",
     "compensation_fits",
     "curves",
     "effects",
     "effects_scatter",
+    "faithfulness",
     "heatmaps",
     "influence",
     "lens",

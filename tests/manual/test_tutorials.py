@@ -72,6 +72,17 @@ CLAIMS = {
         assert abs(restored.sel(token="<label>")).max() < 0.3
         assert ((heads["te"] / heads["clean"]).sel(sublayer="feature_attn").max("head") > 0.3).all()
     """,
+    "10_a_circuit": """
+        assert len(circuit.all_nodes) == 324 and result["faithfulness"] > 0.8
+        assert max(abs(result["complement"]), abs(result["best_random"])) < 0.05
+        assert of_edges["faithfulness"] > 0.7
+        assert max(left["copy"], left["look up"], left["move"]) < 0.2
+        assert 0.75 < left["look up at the label"] < 0.85
+        assert len(heads) and heads["near"].min() > 0.4 and heads["noise"].max() < 0.16
+        assert heads["near_chance"].between(0.1, 0.13).all()
+        assert heads["vote"].between(0.6, 0.9).all() and 0.75 < heads["vote"].mean() < 0.87
+        assert scores["vote"].xs(2, level="token").max() > heads["vote"].max()
+    """,
 }
 
 
