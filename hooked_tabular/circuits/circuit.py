@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -133,7 +133,7 @@ class Circuit:
 
     def save(self, path: str | Path) -> None:
         """Write a JSON file, with every score and no weights or rows."""
-        fields: dict[str, Any] = {"weights_hash": self.weights_hash, "nodes": asdict(self._nodes)}
+        fields: dict[str, Any] = {"weights_hash": self.weights_hash, "nodes": self._nodes.to_json()}
         fields["of_nodes"] = _to_json(self._of_nodes)
         if self._edges is not None:
             fields |= {
@@ -147,7 +147,7 @@ class Circuit:
         """Read what `save` wrote."""
         fields = FORMAT.read_json(Path(path))
         circuit = cls(
-            Nodes(**fields["nodes"]), _from_json(fields["of_nodes"]), fields["weights_hash"]
+            Nodes.from_json(fields["nodes"]), _from_json(fields["of_nodes"]), fields["weights_hash"]
         )
         if "edges" not in fields:
             return circuit

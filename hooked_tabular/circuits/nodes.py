@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -86,6 +86,16 @@ class Nodes:
             if isinstance(point := points[name], LatentPoint)
         }
         return cls(by, splits, stages, tokens, columns, dictionaries)
+
+    def to_json(self) -> dict[str, Any]:
+        """The order of `splits` numbers the nodes, and JSON's objects promise no order."""
+        splits = [(name, list(split.items())) for name, split in self.splits.items()]
+        return asdict(self) | {"splits": splits}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Nodes:
+        splits: Any = {name: dict(split) for name, split in fields["splits"]}
+        return cls(**fields | {"splits": splits})
 
     def __len__(self) -> int:
         return sum(prod(map(len, split.values())) for split in self.splits.values())

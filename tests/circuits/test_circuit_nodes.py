@@ -1,5 +1,7 @@
 """Nodes and faithfulness, against plain hooks that share no code with them."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -284,6 +286,8 @@ def test_a_saved_circuit_comes_back_whole_or_is_refused(tiny, tmp_path):
         nodes_only.save(path)
     pd.testing.assert_frame_equal(Circuit.load(path).all_edges, with_edges.all_edges)
     text = path.read_text()
+    path.write_text(json.dumps(json.loads(text), indent=2, sort_keys=True), "utf-8-sig")
+    pd.testing.assert_frame_equal(Circuit.load(path).all_nodes, with_edges.all_nodes)
     damages = {
         "cut short": text[:-50],
         "checksum": text.replace('"size": 9', '"size": 8'),
