@@ -10,7 +10,7 @@ from hooked_tabular.data.table import Table
 from hooked_tabular.errors import ColumnsWarning, InputError
 from hooked_tabular.model.network import Network
 
-MOST_DRAWS = 1000
+MOST_DRAWS = 100
 
 
 def draw(

@@ -204,7 +204,7 @@ class _Reader:
         return pd.DataFrame(found | {"token": token})
 
 
-def _at(values: notions.ByCell, rows: np.ndarray, tokens: np.ndarray) -> notions.Values:
+def _at(values: notions.ByCell, rows: np.ndarray, tokens: np.ndarray) -> notions.ByCell:
     """A thinking row has a negative place, and no concept of rows applies to it."""
     if len(values) > 1:
         values = np.where(rows[:, None] < 0, np.nan, values[rows.clip(0)])

@@ -1,5 +1,7 @@
 """The training loop, which can be stopped and resumed."""
 
+import io
+import zipfile
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import asdict
@@ -29,7 +31,7 @@ WARM_UP_STEPS = 50
 CHECKPOINT_EVERY = 100
 LEAST_ROWS = 8
 
-Tables = Table | Iterable[Table] | Mapping[str, Table]
+OwnTables = Table | Iterable[Table] | Mapping[str, Table]
 
 
 def train(
@@ -39,7 +41,7 @@ def train(
     out: str | Path | None = None,
     device: Device = None,
     progress: bool = True,
-    tables: Tables | None = None,
+    tables: OwnTables | None = None,
     learning_rate: float | None = None,
 ) -> HookedTabularTransformer:
     """Train a model of any family's config from scratch, or fine-tune a copy of a model.
@@ -97,8 +99,10 @@ def train(
         bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
         if checkpoint is not None and ((step + 1) % CHECKPOINT_EVERY == 0 or step + 1 == steps):
             states = [part.state_dict() for part in parts]
+            content = io.BytesIO()  # torch's own writer does not say when the disk is full
+            torch.save({"settings": settings, "step": step + 1, "states": states}, content)
             with replacing(checkpoint) as path:
-                torch.save({"settings": settings, "step": step + 1, "states": states}, path)
+                path.write_bytes(content.getbuffer())
     model.eval().zero_grad()
     if out is not None:
         model.save_pretrained(out)
@@ -136,7 +140,7 @@ def _optimisers(
     return optimisers
 
 
-def _encoded(model: HookedTabularTransformer, tables: Tables) -> list[Inputs]:
+def _encoded(model: HookedTabularTransformer, tables: OwnTables) -> list[Inputs]:
     if not isinstance(tables, Mapping):
         listed = [tables] if isinstance(tables, Table) else tables
         tables = {f"Table {i}": table for i, table in enumerate(listed)}
@@ -172,6 +176,12 @@ def _resume(
     """Restore the model and its optimisers, and give the number of steps done."""
     if not checkpoint.exists():
         return 0
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:  # torch.load ignores the checksums
+            if archive.testzip():
+                raise zipfile.BadZipFile
+    except (OSError, zipfile.BadZipFile):
+        raise InputError(f"{checkpoint} is damaged. Delete it to start the run again.") from None
     saved = torch.load(checkpoint, map_location=device, weights_only=True)
     stored = saved["settings"]
     if other := {name: stored.get(name) for name in settings if stored.get(name) != settings[name]}:

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from helpers import CLEARLY, assert_parity, assert_same, gap, make_table, noise_like, table_for
@@ -17,6 +18,7 @@ from hooked_tabular.attribution import direct_attribution
 from hooked_tabular.errors import CheckpointError, InputError
 from hooked_tabular.model.loading import hub, prior_labs
 from hooked_tabular.model.loading.registry import MODELS
+from hooked_tabular.model.synthetic import draw
 from hooked_tabular.upstream.verify import reference_for, verify
 
 VOTING = ["tabpfn-v3", "tabpfn-v3.5"]
@@ -113,7 +115,8 @@ def test_attribution_counts_what_was_written_into_context_rows(tiny, family, tab
 
 def test_a_tuned_lens_trains_the_attending_head_on_its_own_depth(tiny):
     model = tiny("tabpfn-v3")
-    inputs = next(lens.tuned._prior_tables(model, seed=0))  # a random model learns nothing general
+    # The lens's own first table, as a random model learns nothing general.
+    inputs = draw(model, np.random.default_rng(0), 100, 60, 12)
     tuned = lens.TunedLens.fit(model, n_tables=2, steps=30)
     score = metrics.scorer(model, inputs, metrics.log_probability)
     before, after = (f(model, inputs) for f in (lens.logit_lens, tuned))
