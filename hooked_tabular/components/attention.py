@@ -24,7 +24,7 @@ from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.layout import Crop, Resid
 from hooked_tabular.core.run import Run
 
-TestReads = Literal["same", "first head", "own weights"]
+TestReads = Literal["same", "first head", "first two heads", "own weights"]
 Pairings = list[tuple[Heads, Heads, Heads]]
 """Consecutive runs of queries, each with the keys and values that it reads."""
 
@@ -95,8 +95,10 @@ class Attention(Sublayer, Projections):
         return {what for one in self.head_maps.values() for what in getattr(one, "mixes", ANYTHING)}
 
     def branch(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Resid:
-        z = self._attend(*self.prepare(x, run, keep, *source), run)
-        return self.project(self.hook_z(z, run), run)
+        return self.project(self.hook_z(self._head_outputs(x, run, keep, *source), run), run)
+
+    def _head_outputs(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Heads:
+        return self._attend(*self.prepare(x, run, keep, *source), run)
 
     def prepare(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> tuple[Pairings, float]:
         """The queries, keys and values, and the factor that the scores still lack."""
@@ -107,9 +109,13 @@ class Attention(Sublayer, Projections):
         else:
             keyed = self.key_positions(x, run)
         k, v = self.keys_and_values(keyed)
+        v = self._with_labels(v, run)
         q, k, scale = self._queries_and_keys(x, k, run, keep)
         k, v = self.hook_k(k, run), self.hook_v(v, run)
         return self.pairings(q, k, v, keyed, run), scale
+
+    def _with_labels(self, v: Heads, run: Run) -> Heads:
+        return v
 
     def _queries_and_keys(
         self, x: Resid, k: Heads, run: Run, keep: Crop
@@ -207,7 +213,8 @@ class SampleAttention(Attention):
     """Down each token position, every row attends to the context rows or to inducing points.
 
     Test queries read the same keys and values as the others, or only those of the first head, or
-    have all four projections to themselves (under `test`, without biases or head maps).
+    half of them each those of the first two heads. Or they have all four projections to themselves
+    (under `test`, without biases or head maps).
     """
 
     mixed_axis, mixes = ROW_AXIS, ("context",)
@@ -233,17 +240,24 @@ class SampleAttention(Attention):
             source = tuple(part[:, :, keep.tokens] for part in run.kept[self.path])
         return super().forward(x, run, keep, *source, reuse=reuse)
 
-    def branch(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Resid:
+    def _head_outputs(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Heads:
         if self.path not in run.kept:
-            return super().branch(x, run, keep, *source)
+            return super()._head_outputs(x, run, keep, *source)
         k, v = source  # as test rows read them, so the keys have been through the head maps
         q, _, scale = self._queries_and_keys(x.contiguous(), k, run, keep)
-        return self.project(self.hook_z(self._attend([(q, k, v)], scale, run), run), run)
+        return self._attend([(q, k, v)], scale, run)
 
     def weights_for(self, test_rows: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         w = self.test if test_rows and self.test_reads == "own weights" else self
-        heads = slice(1 if test_rows and self.test_reads == "first head" else None)
-        return w.W_Q, w.W_K[heads].expand_as(w.W_K), w.W_V[heads].expand_as(w.W_V), w.W_O
+        w_k, w_v = (self._as_test_rows_read(x, 0) if test_rows else x for x in (w.W_K, w.W_V))
+        return w.W_Q, w_k, w_v, w.W_O
+
+    def _as_test_rows_read(self, x: Tensor, head_axis: int) -> Tensor:
+        if self.test_reads == "first head":
+            return x.narrow(head_axis, 0, 1).expand_as(x)
+        if self.test_reads == "first two heads":
+            return x.narrow(head_axis, 0, 2).repeat_interleave(self.n_heads // 2, head_axis)
+        return x
 
     def key_positions(self, x: Resid, run: Run) -> Resid:
         return x[:, : run.layout.n_keys]
@@ -254,10 +268,9 @@ class SampleAttention(Attention):
         return [(x[:, : -run.layout.n_test], self), (x[:, -run.layout.n_test :], self.test)]
 
     def pairings(self, q: Heads, k: Heads, v: Heads, keyed: Resid, run: Run) -> Pairings:
-        k_test, v_test, n_test = k, v, run.layout.n_test
-        if self.test_reads == "first head":
-            k_test, v_test = k[..., :1, :].expand_as(k), v[..., :1, :].expand_as(v)
-        elif self.test_reads == "own weights":
+        k_test, v_test = self._as_test_rows_read(k, -2), self._as_test_rows_read(v, -2)
+        n_test = run.layout.n_test
+        if self.test_reads == "own weights":
             k_test, v_test = self.test.keys_and_values(keyed)
         k_test, v_test = self.hook_k_test(k_test, run), self.hook_v_test(v_test, run)
         if q.shape[1] == n_test or (k_test is k and v_test is v):
@@ -265,12 +278,58 @@ class SampleAttention(Attention):
         return [(q[:, :-n_test], k, v), (q[:, -n_test:], k_test, v_test)]
 
 
+class LabelledAttention(SampleAttention):
+    """Sample attention whose values also hold the context's labels, and whose heads have gates.
+
+    The labels come from the run's layout, not from the stream: `labels` embeds them, and `W_L`
+    maps that into each head's values. A gate reads the queries of all heads before their head
+    maps. It comes before `hook_z`, so that z alone gives the output.
+    """
+
+    mixes = ("context",)
+
+    def __init__(
+        self,
+        style: Style,
+        n_heads: int,
+        head_maps: Mapping[str, HeadMap],
+        labels: nn.Module,
+        d_label: int,
+    ) -> None:
+        super().__init__(style, n_heads, head_maps)
+        self.labels, d_head = labels, self.W_Q.shape[-1]
+        self.W_L = random_weight(n_heads, d_label, d_head, fan_in=d_label)
+        self.W_gate = random_weight(n_heads * d_head, n_heads, fan_in=n_heads * d_head)
+        self.hook_label = HookPoint("batch context_row d_label", d_label=d_label)
+        self.hook_gate = HookPoint("batch row token head", head=n_heads)
+
+    def running_order(self) -> list[str]:
+        order = super().running_order()
+        for point, following in ((self.hook_label, self.hook_q), (self.hook_gate, self.hook_z)):
+            order.remove(point.name)
+            order.insert(order.index(following.name), point.name)
+        return order
+
+    def branch(self, x: Resid, run: Run, keep: Crop, *source: Resid) -> Resid:
+        z = self._head_outputs(x, run, keep, *source)
+        # The product of the weights is far smaller than the queries.
+        to_gates = self.W_Q.mT.flatten(0, 1).T @ self.W_gate
+        bias = None if self.b_Q is None else self.b_Q.flatten() @ self.W_gate
+        gate = self.hook_gate(linear(keep(x), to_gates, bias).sigmoid(), run)
+        return self.project(self.hook_z(z * gate[..., None], run), run)
+
+    def _with_labels(self, v: Heads, run: Run) -> Heads:
+        labels = self.hook_label(self.labels(run.layout.context_labels.to(v.device)), run)
+        every_key = F.pad(labels, (0, 0, run.layout.n_thinking, 0))
+        return v + to_heads(every_key[:, :, None], self.W_L, None)
+
+
 def is_plain_row_attention(sublayer: Sublayer) -> bool:
     """Whether it reads other rows only by the code above, which heeds a run's bias and keys."""
     kind = type(sublayer)
     return any(
         isinstance(sublayer, ours) and (kind.branch, kind.forward) == (ours.branch, ours.forward)
-        for ours in (SampleAttention, InducingAttention)
+        for ours in (SampleAttention, LabelledAttention, InducingAttention)
     )
 
 

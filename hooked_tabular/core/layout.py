@@ -59,6 +59,8 @@ class Layout:
     """The table's own label for each logit, where the inputs record it."""
     context_classes: Int[Tensor, "batch context_row"] | None = None
     """The logit that each context row's label belongs to; None for regression."""
+    context_targets: Float[Tensor, "batch context_row"] | None = None
+    """Each context row's target as the network is given it; None for classification."""
     member: int | None = None
     """Inside an attached estimator, the number of the ensemble member that is running."""
     stage: str = "blocks"
@@ -90,6 +92,14 @@ class Layout:
     def whole(self) -> Layout:
         """The layout of the whole run. It differs only in a cache that selects rows or tokens."""
         return self
+
+    @property
+    def context_labels(self) -> Tensor:
+        """`context_classes` or `context_targets`, whichever the task has."""
+        labels = self.context_targets if self.context_classes is None else self.context_classes
+        if labels is None:
+            raise InputError("This model reads its labels from the layout, and this one has none.")
+        return labels
 
     @property
     def n_keys(self) -> int:
@@ -202,12 +212,13 @@ class Layout:
 
     def repeated(self, n: int) -> Layout:
         """For a batch of `n` variants of this one table."""
-        classes = self.context_classes
+        classes, targets = self.context_classes, self.context_targets
         return replace(
             self,
             n_batch=n,
             n_classes=self.n_classes and self.n_classes * n,
             context_classes=None if classes is None else classes.expand(n, -1),
+            context_targets=None if targets is None else targets.expand(n, -1),
         )
 
     def row_indices(self, rows: Rows) -> Int[Tensor, " selected"]:

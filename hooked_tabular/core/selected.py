@@ -28,15 +28,15 @@ class SelectedLayout(Layout):
             _inside(rows, layout.context_rows),
             _inside(tokens, layout.feature_tokens),
         )
-        classes = layout.context_classes
+        classes, targets = layout.context_classes, layout.context_targets
+        labelled = rows[context] - layout.n_thinking
         kept: dict[str, Any] = {
             "n_thinking": int(_inside(rows, layout.thinking_rows).sum()),
             "n_context": int(context.sum()),
             "n_test": int(_inside(rows, layout.test_rows).sum()),
             "row_ids": layout.row_ids[rows[rows >= layout.n_thinking] - layout.n_thinking],
-            "context_classes": (
-                None if classes is None else classes[:, rows[context] - layout.n_thinking]
-            ),
+            "context_classes": None if classes is None else classes[:, labelled],
+            "context_targets": None if targets is None else targets[:, labelled],
             "n_cls": int(_inside(tokens, layout.cls_tokens).sum()),
             "token_columns": tuple(
                 layout.token_columns[i] for i in tokens[features] - layout.n_cls

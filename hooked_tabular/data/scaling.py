@@ -65,9 +65,15 @@ def extremes(x: Cells) -> tuple[PerColumn, PerColumn]:
     return low, torch.where(x.isfinite(), x, -torch.inf).amax(dim=-2, keepdim=True)
 
 
-def standardise(context: Cells, eps: float = 0.0) -> Affine:
+def standardise(context: Cells, eps: float = 0.0, if_constant: float = 1.0) -> Affine:
     mean, std = moments(context)
-    return Affine(mean, torch.where(std > 0, std + eps, 1))
+    return Affine(mean, torch.where(std > 0, std + eps, if_constant))
+
+
+def standardise_sample(context: Cells, eps: float) -> Affine:
+    """With the sample deviation."""
+    mean, std = moments(context, correction=1)
+    return Affine(mean, std + eps)
 
 
 def min_max(context: Cells) -> Affine:

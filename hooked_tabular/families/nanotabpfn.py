@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from hooked_tabular.core.config import Task
 from hooked_tabular.data import scaling
@@ -26,17 +27,13 @@ class NanoTabPFNConfig(CustomConfig):
     family = "nanotabpfn"
 
 
-def standardise_target(context: scaling.Cells) -> scaling.Affine:
-    mean, std = scaling.moments(context, correction=1)
-    return scaling.Affine(mean, std + DEVIATION_EPS)
-
-
 class NanoTabPFN(CustomFamily[NanoTabPFNConfig], Reader[NanoTabPFNConfig]):
     config_class = NanoTabPFNConfig
 
     def recipe(self, cfg: NanoTabPFNConfig) -> scaling.Recipe:
         # The network standardises again, but in float32, which large offsets would not survive.
-        return scaling.Recipe((scaling.impute_mean, scaling.standardise), standardise_target)
+        target = partial(scaling.standardise_sample, eps=DEVIATION_EPS)
+        return scaling.Recipe((scaling.impute_mean, scaling.standardise), target)
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         return "feature_encoder.linear_layer.weight" in checkpoint.tensors

@@ -3,25 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-from jaxtyping import Float
-from torch import Tensor, nn
+from torch import nn
 
 from hooked_tabular.components.block import Block
 from hooked_tabular.components.head_maps import DimensionScale, HeadMap, HeadNorm, Rotary
-from hooked_tabular.components.kernels import ROW_AXIS, tiled
 from hooked_tabular.components.mlp import two_layers
 from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.components.readouts import MeanOutput
 from hooked_tabular.components.sublayer import Style
 from hooked_tabular.components.unembed import Unembed
-from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import TASKS, Task
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.families.shared import cells, staged
 from hooked_tabular.families.shared.base import Checkpoint, Embed
 from hooked_tabular.families.shared.fields import Fields
+from hooked_tabular.families.shared.fourier import Fourier, embed_slots
 from hooked_tabular.families.shared.keymap import (
     TRANSPOSE,
     Key,
@@ -47,30 +44,11 @@ class TabFMConfig(staged.StagedConfig):
     d_decoder: int
 
 
-class Fourier(nn.Module):
-    """Sines and cosines of each slot's value, at that slot's frequencies, through one map."""
-
-    frequencies: Float[Tensor, "slot frequency"]
-
-    def __init__(self, cfg: TabFMConfig) -> None:
-        super().__init__()
-        drawn = random_weight(cfg.columns_per_token, cfg.n_frequencies)
-        self.register_buffer("frequencies", drawn.data)
-        self.linear = nn.Linear(2 * cfg.n_frequencies, cfg.d_cell)
-
-    def forward(self, slots: cells.Slots, chosen: Float[Tensor, "token slot"]) -> Resid:
-        """The sum over the chosen slots, taken before the map because it is linear."""
-        angles = slots[..., None] * self.frequencies
-        waves = (torch.cat([angles.sin(), angles.cos()], dim=-1) * chosen[..., None]).sum(dim=-2)
-        weight, bias = self.linear.weight, self.linear.bias
-        return waves.to(weight) @ weight.T + chosen.sum(dim=-1, keepdim=True).to(bias) * bias
-
-
 class TabFMEmbed(staged.StagedEmbed):
     def __init__(self, cfg: TabFMConfig) -> None:
         super().__init__(cfg, [2**i - 1 for i in range(cfg.columns_per_token)], labels_cells=True)
-        d_cell = cfg.d_cell
-        self.numbers, self.categories = Fourier(cfg), Fourier(cfg)
+        d_cell, sizes = cfg.d_cell, (cfg.columns_per_token, cfg.n_frequencies, cfg.d_cell)
+        self.numbers, self.categories = Fourier(*sizes), Fourier(*sizes)
         if cfg.task == "classification":
             self.label = nn.Linear(cfg.d_out, d_cell, bias=False)
             self.row_label = nn.Linear(cfg.d_out, cfg.d_model)
@@ -88,13 +66,7 @@ class TabFMEmbed(staged.StagedEmbed):
         cells.refuse(inputs.x.isinf(), "infinite cells")
         x = cells.precise(inputs.x, self.cls).nan_to_num(nan=MISSING)
         flags = x.new_tensor([column in inputs.categorical for column in range(x.shape[-1])])
-        categorical = self.slots(flags)
-        return tiled(
-            lambda part: self.numbers(part, 1 - categorical) + self.categories(part, categorical),
-            ROW_AXIS,
-            self.slots(x),
-            growth=self.numbers.linear.in_features,
-        )
+        return embed_slots(self.slots(x), self.slots(flags), self.numbers, self.categories)
 
     def between(self, x: Resid, inputs: Inputs, stage: str) -> Resid:
         return self.into[stage](x)

@@ -159,9 +159,11 @@ def _train(
 def _batched(layouts: list[Layout]) -> Layout:
     """As much of a batch's layout as a head reads."""
     classes = [one.context_classes for one in layouts if one.context_classes is not None]
+    targets = [one.context_targets for one in layouts if one.context_targets is not None]
     return replace(
         layouts[0],
         n_batch=len(layouts),
         n_classes=tuple(n for one in layouts for n in one.n_classes or ()) or None,
         context_classes=torch.cat(classes) if classes else None,
+        context_targets=torch.cat(targets) if targets else None,
     )

@@ -16,7 +16,7 @@ from hooked_tabular.core.layout import Layout
 from hooked_tabular.core.run import HookList, Run
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import HookError, InputError, StaleCacheError, some
-from hooked_tabular.model.network import Network, run_pruned
+from hooked_tabular.model.network import Network
 from hooked_tabular.system import checksums, memory
 
 ROW_AXES = {"row", "test_row"}
@@ -127,6 +127,8 @@ class KeptContext:
         if isinstance(model.unembed, VotingUnembed):
             points.append(model.unembed.hook_k)
         size = sum(point.nbytes(layouts[point.stage], model.dtype) for point in points)
+        entering = (model.blocks_of(stage)[0].hook_resid_pre for stage in model.stages)
+        size += sum(point.nbytes(layouts[point.stage], model.dtype) for point in entering)
         memory.require(size, model.device, "Keeping this context", "Use fewer rows or columns.")
         values: dict[str, Tensor] = {}
 
@@ -141,7 +143,7 @@ class KeptContext:
         self._embedded, self._bridged = resid[:, : -inputs.n_test].clone(), {}
         for layout, following in pairwise(layouts.values()):
             crop = model.embed.needs(following)
-            resid = crop(run_pruned(model.blocks_of(layout.stage), resid, run.at(layout), crop))
+            resid = crop(model.run_stage(resid, run.at(layout), crop))
             self._bridged[following.stage] = resid[:, : layout.n_keys].clone()
             resid = model.embed.bridge(resid, inputs, run.at(following))
         output = model.finish(resid, run, 0)
@@ -164,7 +166,7 @@ class KeptContext:
         resid = resid[:, first.n_keys :]
         for layout, following in pairwise(layouts.values()):
             crop, run = model.embed.needs(following), alone.at(NewRowsLayout.of(layout))
-            resid = crop(run_pruned(model.blocks_of(layout.stage), resid, run, crop))
+            resid = crop(model.run_stage(resid, run, crop))
             resid = torch.cat([self._bridged[following.stage], resid], dim=1)
             resid = model.embed.bridge(resid, inputs, whole.at(following))[:, following.n_keys :]
         return model.finish(resid, alone.at(NewRowsLayout.of(layouts["blocks"])), 0)

@@ -13,7 +13,7 @@ from hooked_tabular.components.weights import seeded
 from hooked_tabular.core import latents, names
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.core.hooks import HookedModule, HookPoint
-from hooked_tabular.core.layout import Crop, Layout, Resid
+from hooked_tabular.core.layout import WHOLE, Crop, Layout, Resid
 from hooked_tabular.core.run import Edit, HookList, Run
 from hooked_tabular.data.encoder import encode
 from hooked_tabular.data.inputs import Inputs
@@ -120,6 +120,7 @@ class Network(HookedModule):
             n_classes=n_classes,
             classes=inputs.original_labels(inputs.classes[0]) if meaning and n_classes else None,
             context_classes=context_classes,
+            context_targets=None if n_classes else inputs.y_context.clone(),
             member=meaning.member if meaning else None,
             dropped_columns=tuple(column for column in columns if column not in seen),
         )
@@ -184,10 +185,17 @@ class Network(HookedModule):
             self.require_memory(layouts, torch.is_grad_enabled(), run)
             resid = self.embed(inputs, run.at(layouts[self.stages[0]]))
             for layout, following in pairwise(layouts.values()):
-                blocks, keep = self.blocks_of(layout.stage), self.embed.needs(following)
-                resid = run_pruned(blocks, resid, run.at(layout), keep)
+                resid = self.run_stage(resid, run.at(layout), self.embed.needs(following))
                 resid = self.embed.bridge(resid, inputs, run.at(following))
         return resid
+
+    def run_stage(self, resid: Resid, run: Run, keep: Crop) -> Resid:
+        """Carry a run through a stage in front of `blocks`, for the part `keep` of its output."""
+        blocks, n_passing = self.blocks_of(run.layout.stage), self.embed.n_passing(run.layout.stage)
+        if not n_passing:
+            return run_pruned(blocks, resid, run, keep)
+        output = run_pruned(blocks, resid[:, :, n_passing:], run, WHOLE)
+        return torch.cat([resid[:, :, :n_passing], output], dim=2)
 
     def advance(self, resid: Resid, run: Run, layers: Iterable[int], grad: bool = False) -> Resid:
         """Carry a run through these blocks of its stage, computing every position."""

@@ -56,6 +56,10 @@ class Embed(HookedModule, ABC):
         """The part of the previous stage's output that `bridge` reads for this stage."""
         return WHOLE
 
+    def n_passing(self, stage: str) -> int:
+        """How many leading tokens of the stream pass this stage by. Its layout leaves them out."""
+        return 0
+
     def bridge(self, x: Resid, inputs: Inputs, run: Run) -> Resid:
         """The stream that enters a later stage, from the output of the one before."""
         raise NotImplementedError

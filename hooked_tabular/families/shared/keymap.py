@@ -1,6 +1,6 @@
 """Key maps: tables that say where each tensor of a publisher's file goes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from einops import EinopsError, parse_shape, rearrange
@@ -9,6 +9,7 @@ from torch import Tensor
 from hooked_tabular.errors import CheckpointError, some
 
 TRANSPOSE = "d_out d_in -> d_in d_out"
+INTO_HEADS = "(head d_head) d_model -> head d_model d_head"
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,20 @@ class Key:
     targets: Sequence[str]
     axes: str | None = None
     """An einops pattern from the stored axes to ours. Several targets are its first axis."""
+    part: tuple[slice, ...] = ()
+    """The part of the stored tensor that is meant, if not all of it."""
+    times: str | None = None
+    """A stored vector, such as a norm's weight, that is folded into its last axis."""
+
+    def renamed(self, rename: Callable[[str], str]) -> "Key":
+        """The same key, for other names in the file."""
+        return replace(self, source=rename(self.source), times=self.times and rename(self.times))
 
 
 def under(source: str, target: str, keys: Iterable[Key]) -> list[Key]:
     """The same keys below a prefix on each side."""
     return [
-        replace(key, source=source + key.source, targets=[target + name for name in key.targets])
+        replace(key.renamed(source.__add__), targets=[target + name for name in key.targets])
         for key in keys
     ]
 
@@ -39,6 +48,12 @@ def same_modules(modules: Mapping[str, str], ours: Sequence[str]) -> list[Key]:
     ]
 
 
+def as_stored(keys: Iterable[Key], stored: Iterable[str], plain: Callable[[str], str]) -> list[Key]:
+    """The keys for a file whose publisher's loader first renames each tensor with `plain`."""
+    names = {plain(name): name for name in stored}
+    return [key.renamed(lambda name: names.get(name, name)) for key in keys]
+
+
 def dense(source: str, weight: str, bias: str | None = None) -> list[Key]:
     """A torch `Linear` as a `[d_in, d_out]` weight and its bias."""
     keys = [Key(f"{source}.weight", [weight], TRANSPOSE)]
@@ -48,7 +63,7 @@ def dense(source: str, weight: str, bias: str | None = None) -> list[Key]:
 def into_heads(source: str, letter: str) -> list[Key]:
     """A torch `Linear` as the query, key or value projection."""
     return [
-        Key(f"{source}.weight", [f"W_{letter}"], "(head d_head) d_model -> head d_model d_head"),
+        Key(f"{source}.weight", [f"W_{letter}"], INTO_HEADS),
         Key(f"{source}.bias", [f"b_{letter}"], "(head d_head) -> head d_head"),
     ]
 
@@ -81,7 +96,7 @@ def fused_heads(qkv: str, out: str) -> list[Key]:
 
 def check_names(keys: Sequence[Key], stored: Iterable[str]) -> None:
     """Fail, by name, on any tensor that is missing or left over."""
-    wanted = {key.source for key in keys if key.targets}
+    wanted = {name for key in keys if key.targets for name in (key.source, key.times) if name}
     present = set(stored) - {key.source for key in keys if not key.targets}
     if wanted != present:
         raise CheckpointError(
@@ -111,9 +126,11 @@ def convert(
         first = ours[key.targets[0]]
         wanted = first.expand(len(key.targets), *first.shape) if several else first
         try:
+            part = stored[key.part]
+            part = part if key.times is None else part.float() * tensors[key.times].float()
             sizes = parse_shape(wanted, key.axes.split("->")[1]) if key.axes else {}
-            shaped = rearrange(stored, key.axes, **sizes) if key.axes else stored
-        except EinopsError:
+            shaped = rearrange(part, key.axes, **sizes) if key.axes else part
+        except (EinopsError, IndexError, RuntimeError):
             shaped = None
         if shaped is None or shaped.shape != wanted.shape:
             raise CheckpointError(
