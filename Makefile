@@ -36,8 +36,11 @@ benchmark: .venv/installed-dev
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed tests/references.txt
+.venv/installed-dev: .venv/installed tests/references.txt tests/references-apart.txt
 	$(INSTALL) --editable ".[dev]"
 	rm -rf .venv/references
 	$(INSTALL) --no-deps --target .venv/references --requirement tests/references.txt
+	for pin in $$(grep -v '^#' tests/references-apart.txt); do \
+		$(BIN)/pip install --quiet --no-compile --no-deps --target .venv/references/$$pin $$pin || exit; \
+	done
 	touch $@

@@ -30,6 +30,16 @@ def table_for(task, **options):
     return make_table(n_classes=3 if task == "classification" else 0, **options)
 
 
+def has_cell_tokens(model):
+    """In the other families, a row is one vector from the embedding on."""
+    return any(name.endswith("feature_attn.hook_z") for name in model.hook_dict)
+
+
+def labels_every_layer(model):
+    """Such a model's heads have gates too."""
+    return "blocks.0.sample_attn.hook_label" in model.hook_dict
+
+
 def bundled(name):
     return HookedTabularTransformer.from_pretrained(name, device="cpu")
 

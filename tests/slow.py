@@ -73,10 +73,13 @@ class Slow:
                 self.tap(name, block, on_input, on_output, visit, stack)
             return self.reference.run(inputs)[0][0], seen
 
+    def mean(self, logits):
+        return self.reference.criterion.mean(logits)
+
     def scores(self, inputs, labels, edits=None):
         output = self.run(inputs, edits)[0]
         if self.cfg.task == "regression":
-            return -((self.reference.criterion.mean(output) - labels) ** 2)
+            return -((self.mean(output) - labels) ** 2)
         classes = range(int(inputs.y_context.max()) + 1)
         rows = zip(output.tolist(), labels.tolist(), strict=True)
         return torch.tensor([z[y] - max(z[c] for c in classes if c != y) for z, y in rows])
@@ -234,10 +237,50 @@ class SlowTabICL(Slow):
         on_output(block.linear2, f"{name}.mlp.hook_out")
 
 
+class SlowTabDPT(Slow):
+    """Version 1.3. With one table, its two orders of rows and batch are the same."""
+
+    def tap(self, name, block, on_input, on_output, visit, stack):
+        def with_labels(module, args):
+            x, labels, n_keys = args
+            every_row = F.pad(labels, (0, 0, 0, 0, 0, len(x) - n_keys))
+            return x, visit(f"{name}.sample_attn.hook_label", every_row)[:n_keys], n_keys
+
+        stack.enter_context(block.register_forward_pre_hook(with_labels))
+        on_output(block, f"{name}.hook_write")
+        on_input(block.out_proj, f"{name}.sample_attn.hook_z")
+        on_output(block.out_proj, f"{name}.sample_attn.hook_out")
+        on_input(block.ff, f"{name}.mlp.hook_in")
+        on_output(block.ff, f"{name}.mlp.hook_out")
+
+    def mean(self, logits):
+        module = self.reference.module
+        low, high, n = module.regression_bin_min, module.regression_bin_max, logits.shape[-1]
+        return logits.softmax(dim=-1) @ (low + (torch.arange(n) + 0.5) * (high - low) / n)
+
+
+class SlowTabPFNv1(Slow):
+    def tap(self, name, block, on_input, on_output, visit, stack):
+        on_write(block, f"{name}.hook_write", visit, stack)
+
+
+class SlowKumo(Slow):
+    """Only the blocks that compute every position."""
+
+    def tap(self, name, block, on_input, on_output, visit, stack):
+        if name.startswith("column"):
+            on_input(block.output_block.attn.out_lin, f"{name}.sample_attn.hook_z", True)
+        elif name == "row_blocks.0":
+            on_output(block.mlp, f"{name}.mlp.hook_out")
+
+
 def slow_for(model):
     kinds = {
         "tabpfn-v3": SlowTabPFNv3,
         "tabfm": SlowTabFM,
+        "tabdpt": SlowTabDPT,
+        "tabpfn-v1": SlowTabPFNv1,
+        "kumo": SlowKumo,
         "limix": SlowLimiX,
         "mitra": SlowMitra,
         "tabicl": SlowTabICL,

@@ -6,12 +6,15 @@ from typing import Any, TypeVar
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.errors import InputError, MissingPackageError
 from hooked_tabular.families.custom import CustomFamily
+from hooked_tabular.families.kumo import Kumo
 from hooked_tabular.families.limix import LimiX
 from hooked_tabular.families.mitra import Mitra
 from hooked_tabular.families.nanotabpfn import NanoTabPFN
 from hooked_tabular.families.shared.base import Family
+from hooked_tabular.families.tabdpt import TabDPT
 from hooked_tabular.families.tabfm import TabFM
 from hooked_tabular.families.tabicl import TabICL
+from hooked_tabular.families.tabpfn_v1 import TabPFNv1
 from hooked_tabular.families.tabpfn_v2 import TabPFNv2
 from hooked_tabular.families.tabpfn_v2_5 import TabPFNv25
 from hooked_tabular.families.tabpfn_v3 import TabPFNv3
@@ -92,5 +95,8 @@ register(LimiX)
 register(Mitra)
 register(TabICL)
 register(TabFM)
+register(TabPFNv1)
+register(TabDPT)
+register(Kumo)
 register(NanoTabPFN)
 register(CustomFamily)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import ModuleType
@@ -34,6 +35,15 @@ class Reference(ABC):
     def __init__(self, path: Path, cfg: ModelConfig) -> None:
         self.cfg = cfg
         self.module = self.load(path).eval()
+
+    @classmethod
+    def release_for(cls, cfg: ModelConfig) -> str:
+        """The version of the package that runs this model."""
+        return version(cls.package)
+
+    @classmethod
+    def install_for(cls, cfg: ModelConfig) -> str:
+        return cls.install
 
     @abstractmethod
     def load(self, path: Path) -> nn.Module: ...

@@ -1,7 +1,6 @@
 """Comparing a model with its publisher's code, on the same checkpoint and table."""
 
 from dataclasses import dataclass
-from importlib.metadata import version
 
 import numpy as np
 import torch
@@ -12,12 +11,15 @@ from hooked_tabular.errors import CheckpointError, InputError, MissingPackageErr
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.model.loading import read, saved
 from hooked_tabular.upstream.export import exported
+from hooked_tabular.upstream.kumo import KumoReference
 from hooked_tabular.upstream.limix import LimiXReference
 from hooked_tabular.upstream.mitra import MitraReference
 from hooked_tabular.upstream.reference import Reference
+from hooked_tabular.upstream.tabdpt import TabDPTReference
 from hooked_tabular.upstream.tabfm import TabFMReference
 from hooked_tabular.upstream.tabicl import TabICLReference
 from hooked_tabular.upstream.tabpfn import TabPFNReference, TabPFNv3Reference
+from hooked_tabular.upstream.tabpfn_v1 import TabPFNv1Reference
 
 TOLERANCE = 1e-4
 LARGE_VALUE = 10
@@ -25,6 +27,7 @@ LARGE_VALUE = 10
 OUTPUT = "output"
 
 REFERENCES: dict[str, type[Reference]] = {
+    "tabpfn-v1": TabPFNv1Reference,
     "tabpfn-v2": TabPFNReference,
     "tabpfn-v2.5": TabPFNReference,
     "tabpfn-v3": TabPFNv3Reference,
@@ -32,6 +35,8 @@ REFERENCES: dict[str, type[Reference]] = {
     "mitra": MitraReference,
     "tabicl": TabICLReference,
     "tabfm": TabFMReference,
+    "tabdpt": TabDPTReference,
+    "kumo": KumoReference,
 }
 
 
@@ -68,7 +73,7 @@ def reference_for(model: HookedTabularTransformer) -> Reference:
     except ImportError as error:
         raise MissingPackageError(
             f"The publisher's code cannot be imported ({error}). Install it with:\n"
-            f"    {reference.install}"
+            f"    {reference.install_for(model.cfg)}"
         ) from None
 
 
@@ -79,7 +84,7 @@ def verify(model: HookedTabularTransformer, table: Table | Inputs | None = None)
     reference = reference_for(model)
     inputs = model.encode(sample_table(model) if table is None else table)
     errors, sizes = compare(model, reference, inputs)
-    return Verification(f"{reference.package} {version(reference.package)}", errors, sizes)
+    return Verification(f"{reference.package} {reference.release_for(model.cfg)}", errors, sizes)
 
 
 def compare(

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, make_table, table_for
+from helpers import assert_same, has_cell_tokens, make_table, table_for
 
 from hooked_tabular import Table, attention, interventions
-from hooked_tabular.errors import TooLargeError
+from hooked_tabular.errors import InputError, TooLargeError
 from hooked_tabular.system import memory
 
 
@@ -25,7 +25,7 @@ def test_summaries_equal_the_patterns(model, named, edited):
     with model.hooks([(names, hook)]):
         _, cache = model.run_with_cache(named)
         rows, vote = attention.attended_rows(model, named), attention.label_vote(model, named)
-        columns = attention.column_attention(model, named)
+        columns = attention.column_attention(model, named) if has_cell_tokens(model) else None
         entropy = attention.entropy(model, named, rows=None)
 
     pattern = cache["pattern", 1, "sample_attn"][0]
@@ -39,10 +39,14 @@ def test_summaries_equal_the_patterns(model, named, edited):
         np.log(cache.layout.n_keys)
     )
 
+    if columns is None:
+        with pytest.raises(InputError, match="no attention within a row"):
+            attention.column_attention(model, named)
+        return
     layout = cache.layout_of(columns.stage)
     queries = layout.token_indices("label" if layout.has_label else "cls")
-    pattern = cache["pattern", 1, "feature_attn", columns.stage][0, -5:, :, queries].mean(dim=2)
-    assert_same(columns.sel(layer=1, sublayer="feature_attn"), pattern.transpose(0, 1), 1e-6)
+    pattern = cache["pattern", -1, "feature_attn", columns.stage][0, -5:, :, queries].mean(dim=2)
+    assert_same(columns.sel(sublayer="feature_attn")[-1], pattern.transpose(0, 1), 1e-6)
     assert list(columns["token"]) == layout.token_labels
 
 

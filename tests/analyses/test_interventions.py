@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from helpers import CLEARLY, assert_same, bundled, gap, make_table, noise_like
+from helpers import CLEARLY, assert_same, bundled, gap, labels_every_layer, make_table, noise_like
 
-from hooked_tabular import interventions
+from hooked_tabular import Positions, interventions
 from hooked_tabular.errors import InputError
 
 STREAM, Z, PATTERN = (
@@ -47,7 +47,9 @@ def test_scaling_steering_and_projecting(model, table):
     before[:, -25:-5] *= 2
     assert torch.equal(after, before)
     vector = noise_like(before[0, 0, 0])
-    before, after = before_and_after(model, table, STREAM, interventions.steer(vector, 3, rows=[0]))
+    before, after = before_and_after(
+        model, table, STREAM, interventions.steer(vector, 3, rows=Positions([0]))
+    )
     assert_same((after - before).sum(dim=1), 3 * vector.expand_as(before[:, 0]))
     before, after = before_and_after(model, table, STREAM, interventions.project_out(vector))
     assert abs(after @ vector).max() < 1e-4 < abs(before @ vector).max()
@@ -79,7 +81,8 @@ def test_forcing_a_pattern(model, table):
     assert_same(after, before, 1e-7)
     with model.hooks([(PATTERN, interventions.force_pattern(5 * torch.eye(n_keys)[3]))]):
         _, cache = model.run_with_cache(table)
-    assert_same(cache[Z][:, -1], cache["v_test", 1][:, 3])
+    gate = cache["gate", 1][:, -1, ..., None] if labels_every_layer(model) else 1
+    assert_same(cache[Z][:, -1], gate * cache["v_test", 1][:, 3])
 
 
 def test_splicing_a_module(model, table):

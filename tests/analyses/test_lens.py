@@ -15,6 +15,13 @@ def upstreams_head(module, family, task):
     if family.startswith("limix"):
         decoder = module.cls_y_decoder if task == "classification" else module.reg_y_decoder
         return module.encoder_out_norm, decoder
+    if family.startswith("tabdpt"):
+        outputs = slice(module.n_out) if task == "classification" else slice(module.n_out, None)
+        return module.head, lambda x: x[..., outputs]
+    if family == "tabpfn-v1":
+        return (module.decoder,)
+    if family == "kumo":
+        return module.icl_block.norm, module.icl_block.head
     if family == "mitra":
         return module.final_layer_norm, module.final_layer
     if family.startswith("tabpfn-v2"):
@@ -25,8 +32,10 @@ def upstreams_head(module, family, task):
 def upstreams_lens(reference, family, inputs, stream, depth):
     task = reference.cfg.task
     if not family.startswith("tabpfn-v3"):
-        head = torch.nn.Sequential(*upstreams_head(reference.module, family, task))
-        return head(stream[:, -inputs.n_test :, -1])
+        x = stream[:, -inputs.n_test :, -1]
+        for step in upstreams_head(reference.module, family, task):
+            x = step(x)
+        return x
     # This head may read context rows, so it is run as part of a module with fewer blocks.
     shallow = deepcopy(reference)
     shallow.module.icl_blocks = shallow.module.icl_blocks[:depth]

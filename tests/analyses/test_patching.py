@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CLEARLY, assert_same, bundled, gap, make_table, table_for
+from helpers import CLEARLY, assert_same, bundled, gap, labels_every_layer, make_table, table_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -88,6 +88,9 @@ def test_a_path_with_nothing_between_is_a_plain_patch_of_the_receiver(
     model, table, corrupt, receiver
 ):
     sender, name = "blocks.1.sample_attn.hook_in", f"blocks.1.sample_attn.hook_{receiver}"
+    if labels_every_layer(model):  # labels reach its values by a path of their own
+        corrupt = corrupt.copy()
+        corrupt.y_context[:] = table.y_context.to_numpy()
     path = patching.path_patch(model, table, corrupt, sender, name, by=(), receiver_head=1)
     plain = patching.activation_patch(model, table, corrupt, name, by="head").sel(head=1)
     assert_same(path, plain, 1e-5)

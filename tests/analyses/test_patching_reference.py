@@ -60,6 +60,10 @@ SWEEPS = [
     ("tabfm", "sample_attn.hook_z", ("layer", "head"), "test", "restore"),
     ("tabfm", "column_blocks.sample_attn.hook_z", ("layer", "head", "token"), None, "corrupt"),
     ("tabfm", "row_blocks2.mlp.hook_out", ("layer", "token"), None, "restore"),
+    ("tabpfn-v1", "hook_write", ("layer", "row"), None, "restore"),
+    ("tabdpt-1.3", "sample_attn.hook_z", ("layer", "head"), "test", "corrupt"),
+    ("kumo", "row_blocks.mlp.hook_out", ("layer", "token"), None, "restore"),
+    ("kumo", "column_blocks2.sample_attn.hook_z", ("layer", "token"), None, "corrupt"),
 ]
 
 
@@ -120,6 +124,7 @@ def test_attribution_patching(tiny, family, site, by, rows, direction):
         ("tabfm", "sample_attn.hook_z", ("layer", "head"), "unembed.hook_in", None),
         ("tabfm", "mlp.hook_out", ("layer",), "blocks.2.sample_attn.hook_q", 1),
         ("tabfm", "sample_attn.hook_z", ("layer", "head"), "blocks.1.mlp.hook_in", None),
+        ("tabdpt-1.3", "sample_attn.hook_z", ("layer", "head"), "blocks.1.mlp.hook_in", None),
     ],
 )
 def test_path_patching(tiny, family, sender, by, receiver, head):

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 import torch
-from helpers import assert_same, disturb, gap, make_table
+from helpers import assert_same, disturb, gap, labels_every_layer, make_table
 
 from hooked_tabular import circuits, corruptions, metrics, patching
 from hooked_tabular.circuits import routing
@@ -29,6 +29,10 @@ def corrupt_output(model):
 
 
 def test_all_edges_give_the_model_and_none_the_corrupt_run(model):
+    if labels_every_layer(model):
+        with pytest.raises(InputError, match="its edges are not known"):
+            with_edges(model)
+        return
     circuit = with_edges(model)
     assert_same(output_of(circuit, model), model(CLEAN), 1e-5)
     assert_same(output_of(circuit.resized(0), model), corrupt_output(model), 1e-5)

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 from einops import einsum
-from helpers import CLEARLY, assert_same, disturb, gap, make_table, noise_like
+from helpers import CLEARLY, assert_same, disturb, gap, labels_every_layer, make_table, noise_like
 
 from hooked_tabular.components import kernels
 from hooked_tabular.errors import HookError, InputError
@@ -125,6 +125,8 @@ def test_attention_activations_compose(model, table):
         product = einsum(q[:, rows], keys, "b r t h d, b k t h d -> b t h r k")
         assert_same(scores[..., rows, :], product)
         mixed = einsum(pattern[..., rows, :], values, "b t h r k, b k t h d -> b r t h d")
+        if labels_every_layer(model):
+            mixed = mixed * cache["gate", 1][:, rows, ..., None]
         assert_same(z[:, rows], mixed)
 
 

@@ -139,7 +139,8 @@ def test_a_config_gives_seeded_weights_and_leaves_torchs_generator_alone(cfg):
     first, again, other = (HookedTabularTransformer(replace(cfg, seed=s)) for s in (1, 1, 2))
     assert torch.get_rng_state().equal(state)
     assert first.weights_hash() == again.weights_hash() != other.weights_hash()
-    assert all(x.abs().max() < 10 for x in first.state_dict().values())
+    weights = (x for name, x in first.state_dict().items() if not name.endswith(("fewest", "most")))
+    assert all(x.abs().max() < 10 for x in weights)  # those two are numbers of rows
     assert first.predict(table).shape == (5,)
 
 

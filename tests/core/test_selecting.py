@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 import xarray as xr
-from helpers import assert_same, disturb, make_table
+from helpers import assert_same, disturb, has_cell_tokens, make_table
 
 from hooked_tabular import (
     Ids,
@@ -111,6 +111,10 @@ def test_a_results_rows_can_be_saved_and_asked_for_again(tiny, table, family, id
     ],
 )
 def test_a_selected_cache_holds_what_its_layout_says(model, table, rows, tokens):
+    if tokens == "features" and not has_cell_tokens(model):
+        with pytest.raises(InputError, match="tokens must be one of"):
+            model.run_with_cache(table, tokens=tokens)
+        return
     _, whole = model.run_with_cache(table)
     stage = "blocks" if tokens != "features" else model.stages[0]
     _, part = model.run_with_cache(table, rows=rows, tokens=tokens)

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same
+from helpers import assert_same, has_cell_tokens
 from hypothesis import given
 from hypothesis import strategies as st
+from standins import FAMILIES_AND_TASKS
 
 from hooked_tabular import Table
 from hooked_tabular.errors import HookedTabularError
@@ -46,7 +47,10 @@ def frames(draw):
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_any_table_gives_finite_outputs_and_true_labels_or_our_own_error(tiny, family, task):
-    model, ran = tiny(family, "classification" if family == "tabicl-v1" else task), []
+    model, ran = (
+        tiny(family, task if (family, task) in FAMILIES_AND_TASKS else "classification"),
+        [],
+    )
 
     @given(frames())
     def check(frame):
@@ -60,6 +64,9 @@ def test_any_table_gives_finite_outputs_and_true_labels_or_our_own_error(tiny, f
         output, cache = model.run_with_cache(inputs, "embed.hook_features")
         assert model.decode(output, inputs).isfinite().all()
         layout = cache.layout_of("embed.hook_features")
+        if not has_cell_tokens(model):
+            assert {*inputs.columns} == {*table.columns} - {*layout.dropped_columns}
+            return
         for name in table.columns:
             assert bool(layout.tokens_of(name)) != (name in layout.dropped_columns)
         for i, name in enumerate(inputs.columns):  # an edit shows in no other column's tokens

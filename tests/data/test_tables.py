@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from helpers import CLEARLY, assert_same, gap, make_table
+from helpers import CLEARLY, assert_same, gap, has_cell_tokens, make_table
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -134,7 +134,8 @@ def test_a_column_reaches_exactly_its_tokens(model):
         _, edited = model.run_with_cache(Table(x, y, x_test))
         change = edited["embed.hook_features"] - clean["embed.hook_features"]
         moved = change.abs().amax(dim=(0, 1, 3)).nonzero().flatten().tolist()
-        assert moved == clean.layout_of("embed.hook_features").tokens_of(column)
+        layout = clean.layout_of("embed.hook_features")
+        assert moved == (layout.tokens_of(column) if has_cell_tokens(model) else [0])
 
 
 CELLS = st.sampled_from([0.1, 0.1, 0.1, 2.0, np.nan, np.nan, np.inf, -np.inf, 1e300, -1e30])

@@ -16,7 +16,9 @@ from hooked_tabular.upstream.verify import reference_for, verify
 
 CASES = [case for case in FAMILIES_AND_TASKS if case[0] != "tabpfn-v2"]
 # Their regressors share these large stacks. benchmarks/parity.py runs them at full size too.
-FULL_CASES = [c for c in CASES if c[1] == "classification" or c[0] not in ("mitra", "tabpfn-v3.5")]
+LARGE = ("mitra", "tabpfn-v3.5", "kumo")
+FULL_CASES = [c for c in CASES if c[1] == "classification" or c[0] not in LARGE]
+FULL_CASES = [c for c in FULL_CASES if c[0] != "tabdpt-1.3"]  # left to that benchmark
 GAPS = ("nan", "one value", "empty")
 
 
@@ -35,7 +37,7 @@ def test_awkward_inputs(tiny, family, task):
     model = tiny(family, task)
     reference = reference_for(model)
     without = ("inf", *GAPS) if model.cfg.family in ("mitra", "tabicl") else ("inf",)
-    without = () if family.startswith("tabpfn") else without
+    without = () if family.startswith(("tabpfn-v2", "tabpfn-v3")) else without
 
     @given(raw_inputs(task, without, spacings=[1]), st.sets(st.integers(0, 3)))
     def check(inputs, categorical):

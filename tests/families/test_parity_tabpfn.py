@@ -78,7 +78,10 @@ def test_bar_distribution_mean(tiny_path):
     assert_same(model.unembed.readout(logits), reference.criterion.mean(logits), 1e-5)
 
 
-@pytest.mark.parametrize(("family", "task"), [c for c in FAMILIES_AND_TASKS if "tabpfn" in c[0]])
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [c for c in FAMILIES_AND_TASKS if c[0].startswith(("tabpfn-v2", "tabpfn-v3"))],
+)
 def test_predictions_match_the_estimator_without_its_augmentations(family, task, tiny, tiny_path):
     from tabpfn import TabPFNClassifier, TabPFNRegressor
 

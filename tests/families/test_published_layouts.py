@@ -6,10 +6,11 @@ import re
 
 import pytest
 import torch
-from standins import limix, mitra, tabfm, tabicl, tabpfn
+from standins import kumo, limix, mitra, tabdpt, tabfm, tabicl, tabpfn
 from tabicl._model.tabicl import TabICL
 
 from hooked_tabular import HookedTabularTransformer
+from hooked_tabular.core.config import TASKS
 from hooked_tabular.errors import CheckpointError
 from hooked_tabular.families.shared.base import Checkpoint
 from hooked_tabular.families.shared.keymap import convert
@@ -93,16 +94,44 @@ def test_every_tensor_is_consumed(name):
     else:
         assert count == COUNTS.get(name, pytest.approx(410e6, rel=0.01))
 
-    model, keys = plan(HookedTabularTransformer, checkpoint, task_of(name))
+    assert_consumed(checkpoint, task_of(name))
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    ("version", "n_tensors"), [("1.1", 16 * 15 + 8), ("1.2", 647), ("1.3", 679)]
+)
+def test_every_tensor_of_tabdpt_is_consumed(version, n_tensors, task):
+    """The numbers of tensors in 1.2's and 1.3's files are on record."""
+    config = tabdpt.FULL_1_1 if version == "1.1" else tabdpt.FULL
+    with torch.device("meta"):
+        tensors = tabdpt.build(version, config).state_dict()
+    assert len(tensors) == n_tensors
+    assert_consumed(Checkpoint({"model": config}, tensors), task)
+
+
+@pytest.mark.parametrize(("size", "n_tensors"), [("small", 328), ("medium", 558), ("large", 556)])
+def test_every_tensor_of_kumo_is_consumed(size, n_tensors):
+    with torch.device("meta"):
+        tensors = kumo.build("classification", size).state_dict()
+    assert len(tensors) == n_tensors
+    assert_consumed(Checkpoint({}, tensors), "classification")
+
+
+def assert_consumed(checkpoint, task):
+    model, keys = plan(HookedTabularTransformer, checkpoint, task)
     state = model.state_dict()
     filled = [(key, tensor.shape) for key, tensor in convert(keys, checkpoint.tensors, state)]
     assert sorted(filled) == sorted((k, x.shape) for k, x in state.items() if k not in PACKAGED)
-    unused = shapes.keys() - {key.source for key in keys if key.targets}
+    unused = checkpoint.tensors.keys() - {
+        n for key in keys if key.targets for n in (key.source, key.times)
+    }
     other_task = {
         "classification": r"reg_y_|.*regression|heads\.output_projection",
         "regression": r"cls_y_|.*(multiclass|classification|many_class)",
     }
-    allowed = f"feature_decoder|criterion.losses_per_bucket|{other_task[task_of(name)]}"
+    never_read = "feature_decoder|criterion.losses_per_bucket|.*query_transform.0.inv_freq"
+    allowed = f"{never_read}|{other_task[task]}"
     assert not [key for key in unused if not re.match(allowed, key)]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import assert_same, bundled, make_table
+from helpers import assert_same, bundled, has_cell_tokens, make_table
 from playwright.sync_api import expect
 
 from hooked_tabular import (
@@ -48,7 +48,7 @@ def test_the_page_holds_the_model_s_own_numbers(model):
     table = make_table(n_context=12, n_test=2)
     data = data_of(inspect(model, table, rows=[13, 12]).html)
     weights, votes = attention.attended_rows(model, table), attention.label_vote(model, table)
-    reads = attention.column_attention(model, table)
+    reads = attention.column_attention(model, table) if has_cell_tokens(model) else None
     by_depth = model.decode(lens.logit_lens(model, table), table)[:, 0]
     for place, row in zip([1, 0], data["rows"], strict=True):
         assert row["id"] == str(table.X_test.index[place])
@@ -58,6 +58,9 @@ def test_the_page_holds_the_model_s_own_numbers(model):
         assert_same(shown, weights[1, 0, place].to_numpy()[index], ROUNDING)
         assert_same(shown, np.sort(weights[1, 0, place])[::-1][:10], ROUNDING)
         assert_same(np.array(row["votes"])[:, :-1], votes[..., place, row["prediction"]], ROUNDING)
+        if reads is None:
+            assert not row["reads"]["index"]
+            continue
         index, shown = (row["reads"][part][-1][-1] for part in ("index", "weight"))
         assert_same(shown, reads[-1, -1, :, place].mean("head")[index], ROUNDING)
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import CLEARLY, assert_same, disturb, gap, make_table, noise_like
+from helpers import CLEARLY, assert_same, disturb, gap, labels_every_layer, make_table, noise_like
 
-from hooked_tabular import Inputs
+from hooked_tabular import Inputs, Positions
 from hooked_tabular.errors import HookError, InputError, StaleCacheError, TooLargeError
 from hooked_tabular.system import memory
 
@@ -50,8 +50,10 @@ def test_replayed_gradients_equal_stored_ones(model, table):
 
 def test_only_edits_are_stored(model, table):
     plain = model.run_with_cache(table)[1].nbytes
-    with model.hooks([(everything, lambda x, hook: None)]):
-        assert model.run_with_cache(table)[1].nbytes <= plain * 1.3  # hooks unshare equal entries
+    # Where the embedding is `hook_features` alone, that and the first stream are one entry.
+    shared = model.input_to_embed(table)[0].nbytes if labels_every_layer(model) else 0
+    with model.hooks([(everything, lambda x, hook: None)]):  # which unshare equal entries
+        assert model.run_with_cache(table)[1].nbytes - shared <= plain * 1.3
     with model.hooks([("blocks.0.mlp.hook_post", disturb)]):
         _, cache = model.run_with_cache(table)
     assert cache.nbytes == plain + cache["blocks.0.mlp.hook_post"].nbytes
@@ -130,7 +132,7 @@ def test_selecting_keeps_the_axis(model, table, names_filter):
     assert_same(part[pattern], whole[pattern][:, -1:, :, rows])
     assert_same(part["k", 1, "sample_attn"], whole["k", 1, "sample_attn"][:, :, -1:])
     _, part = model.run_with_cache(
-        table, names_filter, rows=[3, -1], tokens=0, remove_batch_dim=True
+        table, names_filter, rows=Positions([3, -1]), tokens=0, remove_batch_dim=True
     )
     assert_same(part["resid_post", 1], whole["resid_post", 1][0, [3, -1], :1])
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 from einops import einsum
-from helpers import assert_same, disturb, make_table
+from helpers import assert_same, disturb, labels_every_layer, make_table
 
 from hooked_tabular import ActivationCache, Ids, Table, interventions
 from hooked_tabular.errors import HookError, InputError
@@ -67,6 +67,11 @@ def test_qk_and_ov_give_each_roles_scores_and_results(model, table, role):
     moved = einsum(
         pattern[0, :, rows], keys, model.OV["sample_attn"][role][1], "h q k, k a, h a b -> q h b"
     )
+    if labels_every_layer(model):
+        labels, through = cache["label", 1], (attention.W_L @ attention.W_O).detach()
+        on_context = pattern[0, :, rows, cache.layout.context_rows]
+        moved += einsum(on_context, labels, through, "h q k, k a, h a b -> q h b")
+        moved *= cache["gate", 1][rows, 0, :, None]
     assert_same(moved, result[rows, 0])
     if attention.head_maps:
         with pytest.raises(InputError, match="no one matrix gives its scores"):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same, make_table
+from helpers import assert_same, has_cell_tokens, make_table
 from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
@@ -117,7 +117,8 @@ def test_attended_rows_are_sorted_by_class_on_both_axes(tiny, table):
 
 
 def test_every_family_s_attention_can_be_drawn(model, table):
-    for summary in (attention.column_attention, attention.label_vote, attention.entropy):
+    within_rows = [attention.column_attention] if has_cell_tokens(model) else []
+    for summary in (*within_rows, attention.label_vote, attention.entropy):
         result = summary(model, table)
         limits = plots.attention(result).axes[0].images[0].get_clim()
         assert 0 == limits[0] < limits[1] <= result.max()

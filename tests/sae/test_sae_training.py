@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from dictionaries import random_dictionary
-from helpers import assert_same, bundled, make_table, table_for
+from helpers import assert_same, bundled, has_cell_tokens, make_table, table_for
 from safetensors.torch import save_file
 
 from hooked_tabular import Table, activations, interventions, sae
@@ -63,7 +63,11 @@ def test_on_the_bundled_model_most_variance_is_explained_and_few_latents_die(mon
 
 def test_every_family_trains_scores_and_describes_in_its_first_stage_and_its_last(model, table):
     for site, rows, tokens in (
-        (f"{model.stages[0]}.0.hook_resid_post", None, "features"),
+        (
+            f"{model.stages[0]}.0.hook_resid_post",
+            None,
+            "features" if has_cell_tokens(model) else None,
+        ),
         ("blocks.0.sample_attn.hook_v", "context", None),
     ):
         dictionary = sae.train(model, table, site, rows=rows, tokens=tokens, **SMALL)

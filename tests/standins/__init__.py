@@ -3,7 +3,7 @@
 from functools import partial
 
 from hooked_tabular.core.config import TASKS
-from standins import limix, mitra, tabfm, tabicl, tabpfn
+from standins import kumo, limix, mitra, tabdpt, tabfm, tabicl, tabpfn, tabpfn_v1
 
 # Each is (folder, task) -> the path of a tiny checkpoint.
 STAND_INS = {
@@ -18,15 +18,20 @@ STAND_INS = {
     "tabicl-v1": partial(tabicl.write, config=tabicl.TINY),
     "tabicl-v2": partial(tabicl.write, config=tabicl.TINY | tabicl.V2),
     "tabfm": partial(tabfm.write, config=tabfm.TINY),
+    "tabpfn-v1": partial(tabpfn_v1.write, config=tabpfn_v1.TINY),
+    "tabdpt-1.3": partial(tabdpt.write, version="1.3", config=tabdpt.TINY),
+    "kumo": partial(kumo.write, sizes=kumo.TINY),
 }
 FAMILIES_AND_TASKS = [
     (family, task)
     for family in STAND_INS
     for task in TASKS
-    if (family, task) != ("tabicl-v1", "regression")  # never published
+    if task == "classification" or family not in ("tabicl-v1", "tabpfn-v1")  # never published
 ]
 # Too like one of those to need every test. They have tests of their own.
 OTHER_VERSIONS = [("mitra-v2", "regression")]
+OTHER_VERSIONS += [(f"tabdpt-{version}", task) for version in ("1.1", "1.2") for task in TASKS]
+OTHER_VERSIONS += [(f"kumo-{size}", task) for size in ("medium", "large") for task in TASKS]
 # The published sizes, but for TabFM, which keeps its depth at an eighth of its width.
 FULL_SIZE = {
     "tabpfn-v2": tabpfn.writer("2", tabpfn.FULL),
@@ -41,4 +46,11 @@ FULL_SIZE = {
     "tabicl-v1": partial(tabicl.write, config=tabicl.FULL),
     "tabicl-v2": partial(tabicl.write, config=tabicl.FULL_V2),
     "tabfm": partial(tabfm.write, config=tabfm.NARROW),
+    "tabpfn-v1": partial(tabpfn_v1.write, config=tabpfn_v1.FULL),
+    "tabdpt-1.1": partial(tabdpt.write, version="1.1", config=tabdpt.FULL_1_1),
+    "tabdpt-1.2": partial(tabdpt.write, version="1.2", config=tabdpt.FULL),
+    "tabdpt-1.3": partial(tabdpt.write, version="1.3", config=tabdpt.FULL),
+    "kumo": partial(kumo.write, sizes="small"),
+    "kumo-medium": partial(kumo.write, sizes="medium"),
+    "kumo-large": partial(kumo.write, sizes="large"),
 }

@@ -29,7 +29,9 @@ from hooked_tabular.errors import InputError
 from hooked_tabular.upstream.estimators import adapter
 from hooked_tabular.upstream.tabicl import V1_SWITCHES
 
-CASES = [case for case in FAMILIES_AND_TASKS if case[0].startswith(("tabpfn", "tabicl"))]
+CASES = [
+    case for case in FAMILIES_AND_TASKS if case[0].startswith(("tabpfn-v2", "tabpfn-v3", "tabicl"))
+]
 N = 120
 NUMBERS = ["age", "income", "debt"]
 ABLATION = [("blocks.1.sample_attn.hook_z", interventions.ablate())]

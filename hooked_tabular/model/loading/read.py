@@ -13,6 +13,7 @@ from torch import Tensor
 
 from hooked_tabular.core.config import TASKS, Task
 from hooked_tabular.errors import CheckpointError, some
+from hooked_tabular.families import kumo
 from hooked_tabular.families.shared.base import Checkpoint
 from hooked_tabular.model.loading import saved
 from hooked_tabular.system.formats import LazyTensors
@@ -48,6 +49,10 @@ def read(file: Path) -> Checkpoint:
     if start[8:] == b"{":
         try:
             tensors = LazyTensors(file)
+            if "cfg" in tensors.header:  # TabDPT
+                return _checkpoint(
+                    {"config": json.loads(tensors.header["cfg"]), "state_dict": tensors}
+                )
             if "architecture_name" not in tensors.header:
                 config = saved.read_config(file.parent)
                 if saved.is_ours(config):
@@ -91,6 +96,10 @@ def _read_torch(file: Path) -> Checkpoint:
     match content:
         case {"architecture": Mapping() as config, "model": Mapping() as tensors}:
             checkpoint = Checkpoint(config, tensors, PLAYGROUND)
+        case (Mapping() as tensors, _, Mapping() as config):  # TabPFN v1, with its optimiser
+            checkpoint = Checkpoint(config, tensors)
+        case {kumo.MARK: _}:  # the weights alone
+            checkpoint = Checkpoint({}, content)
         case {"feature_encoder.linear_layer.weight": _}:
             raise CheckpointError(
                 "it holds nanoTabPFN's weights alone, which do not say how many heads there are. "

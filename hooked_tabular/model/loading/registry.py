@@ -46,6 +46,7 @@ class Source:
 
 APACHE = Licence("Apache-2.0")
 BSD = Licence("BSD-3-Clause")
+OPEN_MDW = Licence("OpenMDW-1.1")
 PRIOR_LABS = Licence(
     "Prior Labs License 1.1", 'Apache-2.0 plus attribution: display "Built with PriorLabs-TabPFN".'
 )
@@ -63,6 +64,13 @@ LIMIX_16M = Source("stable-ai/LimiX-16M", "LimiX-16M.ckpt", 66, STABLE_AI)
 LIMIX_1_2M = Source("stable-ai/LimiX-1_2M", "LimiX-1_2M.ckpt", 10, STABLE_AI)
 LIMIX_1_16M = Source("stable-ai/LimiX-1_16M", "LimiX-1_16M.ckpt", 66, STABLE_AI)
 TABFM_1_0, TABFM_1_1 = "google/tabfm-1.0.0-pytorch", "google/tabfm-1.1.0-pytorch"
+KINDS = ("classifier", "regressor")
+KUMO_MEGABYTES = {"small": (110, 114), "medium": (246, 250), "large": (855, 863)}
+TABDPT = {
+    "1.1": Source("Layer6/TabDPT", "tabdpt1_1.safetensors", 308, APACHE),
+    "1.2": Source("Layer6/TabDPT", "tabdpt1_2.safetensors", 254, APACHE),
+    "1.3": Source("Layer6/TabDPT", "tabdpt1_3.safetensors", 252, APACHE),
+}
 
 GATED_TERMS = "Non-commercial use only. Accept it with Prior Labs before the first download."
 GATED = {
@@ -172,6 +180,14 @@ MODELS = {
     "tabicl-v1.1-classifier": Source(TABICL, "tabicl-classifier-v1.1-20250506.ckpt", 108, BSD),
     "tabicl-v2-classifier": Source(TABICL, "tabicl-classifier-v2-20260212.ckpt", 110, BSD),
     "tabicl-v2-regressor": Source(TABICL, "tabicl-regressor-v2-20260212.ckpt", 114, BSD),
+    **{f"tabdpt-{v}-{kind}": source for v, source in TABDPT.items() for kind in KINDS},
+    **{
+        f"kumo-{size}-{kind}": Source(
+            "nvidia/Kumo-Tabular", f"{size}/{kind}.pt", megabytes, OPEN_MDW
+        )
+        for size, both in KUMO_MEGABYTES.items()
+        for kind, megabytes in zip(KINDS, both, strict=True)
+    },
     "tabfm-1.0-classifier": Source(TABFM_1_0, "classification/model.safetensors", 6558, TABFM),
     "tabfm-1.0-regressor": Source(TABFM_1_0, "regression/model.safetensors", 6591, TABFM),
     "tabfm-1.1-classifier": Source(TABFM_1_1, "classification/model.safetensors", 820, TABFM),
@@ -180,6 +196,11 @@ MODELS = {
 
 # By the start of a name.
 REVISIONS = {
+    "kumo-": "v1.0.1",
+    "mitra-v2-classifier": "edada0d20759c58ada8c8605c25f22f6e98ea5f0",
+    "mitra-v2-regressor": "246c7d310fff04296a2388df5f448e3ffe809283",
+    "tabdpt-1.2-": "a5ca6e01c0fa09ec68c73e958e5199d1932abb3a",
+    "tabdpt-1.3-": "a5ca6e01c0fa09ec68c73e958e5199d1932abb3a",
     "limix-2m-": "641d8b81e1c8b1b0e51cb4ae47de22c4844d7a1e",
     "limix-16m-": "55a7699eb81c78db2a1ed1d5bc80c8391c0ee051",
     "limix-1-16m-": "3a7c18ac7876fa0f4418cc077abc12630c4fefbf",
@@ -197,6 +218,10 @@ HASHES = {
     "tabpfn-v3.5-fast-": "14e0b81285bca7a6d1ef121169f27f651f76dff49cad6c0b8779d5c836018550",
     "limix-16m-": "ee6d6ae865821ca790a40a0199d09a662f4509da5e4c26535809432e599e7a52",
     "limix-1-16m-": "0862b8aacc4669ead009ad418c83d33c143396b7aeec069e7d0d667aa70a168a",
+    "mitra-v2-classifier": "5ffab0e2cf52f61c5b7c7eb1e8542996736d1023a0212190cc09abc2119a1e09",
+    "mitra-v2-regressor": "8c90b8f281a793f9feb19f8fc3c5529c58ac844dd7ffc690a0fdbb96fae0967c",
+    "tabdpt-1.2-": "06680220fd66c4524051706b98c1c659a674d19d3a766cd0bb276505e99faccd",
+    "tabdpt-1.3-": "97dc3b60bfad6b42ec1a07b7e121d86b0fc7c9fd67c8d2eaac3d815da197eacb",
     "tabicl-v2-classifier": "bdc7dbd5e4ff21f8f0456fcf90c6b7cdf72dbea960f2d05b19bec19f9b3d4ed0",
     "tabicl-v2-regressor": "0db9cb538f114e79026bf08f45f41ad8dd7ad2de2aaca9a5ca8cd3bd9748ae7a",
 }
