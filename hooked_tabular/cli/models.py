@@ -1,5 +1,6 @@
 """The commands that list, verify, check and train models."""
 
+import platform
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hooked_tabular.cli.options import Device, Reading, Seed, TaskOption
-from hooked_tabular.errors import naming
+from hooked_tabular.errors import CheckError, naming
 
 if TYPE_CHECKING:
-    from hooked_tabular.data.table import Table
+    from hooked_tabular import HookedTabularTransformer, Table
 
 
 def models() -> None:
@@ -33,22 +34,48 @@ def verify(
     task: TaskOption = None,
     device: Annotated[str, typer.Option(help="Where our model runs.")] = "cpu",
 ) -> None:
-    """Compare a model with its publisher's own code, block by block, in float32."""
-    from hooked_tabular import HookedTabularTransformer
+    """Compare a model with its publisher's own code, and its shortcuts with the plain run."""
+    from hooked_tabular import HookedTabularTransformer, custom
     from hooked_tabular.upstream import verify as check
 
     loaded = HookedTabularTransformer.from_pretrained(model, task, device)  # type: ignore[arg-type]
+    print(_setting(Path(model).name, loaded), flush=True)  # first, in case what follows fails
     result = check.verify(loaded)
-    print(f"{model} against {result.against}\n")
+    print(f"\nAgainst {result.against}, in float32:")
     print(f"{'':20}{'largest error':>14}{'largest value':>16}")
     for name, error in result.errors.items():
         mark = "" if result.within_tolerance(name) else "  too large"
         print(f"{name:20}{error:>14.1e}{result.sizes[name]:>16.3g}{mark}")
+    passed = result.passed
+    try:
+        report = repr(custom.check(loaded))
+    except CheckError as error:
+        report, passed = str(error), False
+    print(f"\nHooks and shortcuts against the plain run: {report}")
     print(
-        f"\n{'Passed' if result.passed else 'FAILED'}. The tolerance is {check.TOLERANCE:.0e}, "
+        f"\n{'Passed' if passed else 'FAILED'}. The tolerance is {check.TOLERANCE:.0e}, "
         f"and in proportion for a block whose values pass {check.LARGE_VALUE}."
     )
-    raise typer.Exit(0 if result.passed else 1)
+    raise typer.Exit(0 if passed else 1)
+
+
+def _setting(name: str, model: "HookedTabularTransformer") -> str:
+    """What a bug report needs. It names no folder of the user's."""
+    import torch
+
+    from hooked_tabular.model.loading.hub import sha256
+    from hooked_tabular.studies import provenance
+
+    software, file = provenance.software(), model.checkpoint
+    versions = (f"{library} {version}" for library, version in software["versions"].items())
+    facts = {
+        "model": f"{name} ({model.cfg.family}, {model.cfg.task})",
+        "file": file and f"{file.name}, SHA-256 {sha256(file)}",
+        "versions": ", ".join(versions),
+        "system": f"{platform.platform()}, {torch.backends.cpu.get_cpu_capability()}",
+        "device": f"{model.device}, {provenance.machine(model.device)['processor']}",
+    }
+    return "\n".join(f"{what:10}{fact}" for what, fact in facts.items())
 
 
 def check(

@@ -1,6 +1,7 @@
 """How the arithmetic is carried out: fused kernels and tiles. Nothing here changes a result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from math import ceil, e, log2
 
@@ -29,6 +30,26 @@ ONEDNN_SCORES = 2**21
 MOST_IN_GRID = 2**16 - 1
 """CUDA's attention kernels take no larger batch, and no more heads."""
 LOG2_E = log2(e)
+
+SCALED_DOWN = {
+    "CPU_TILE": 2**12,
+    "ACCELERATOR_TILE": 2**12,
+    "LEAST_ONEDNN_PRODUCT": 1,
+    "LEAST_ONEDNN_HEAD": 2**13,
+    "ONEDNN_SCORES": 2**12,
+    "MOST_IN_GRID": 3,
+}
+
+
+@contextmanager
+def scaled_down() -> Iterator[None]:
+    """A scope in which a hundred rows take the paths of a large table. It is process-wide."""
+    before = {name: globals()[name] for name in SCALED_DOWN}
+    globals().update(SCALED_DOWN)
+    try:
+        yield
+    finally:
+        globals().update(before)
 
 
 def tile_elements(device: torch.device) -> int:

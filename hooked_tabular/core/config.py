@@ -14,6 +14,7 @@ class ModelConfig:
     """Sizes describe `blocks`, the stack that feeds the head."""
 
     family: ClassVar[str]
+    changeable: ClassVar[tuple[str, ...]] = ("seed", "temperature", "column_transform")
 
     task: Task
     n_layers: int
@@ -32,8 +33,9 @@ class ModelConfig:
         check_choice("task", self.task, TASKS)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self) and name not in ("seed", "temperature"):
-            raise AttributeError(f"cfg.{name} is fixed once set; only seed and temperature change.")
+        if name in vars(self) and name not in self.changeable:
+            changeable = ", ".join(one for one in self.changeable if one in vars(self))
+            raise AttributeError(f"cfg.{name} is fixed once set; only these change: {changeable}.")
         super().__setattr__(name, value)
 
     def check_classes(self, n_classes: int, which: str = "") -> None:

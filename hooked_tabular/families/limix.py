@@ -16,7 +16,7 @@ from hooked_tabular.components.unembed import Unembed
 from hooked_tabular.components.weights import random_weight
 from hooked_tabular.core.config import Task
 from hooked_tabular.core.layout import Resid
-from hooked_tabular.data import scaling
+from hooked_tabular.data import reshaping, scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.families.shared import cells
 from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups, Reader
@@ -218,6 +218,7 @@ class LimiX(Family[LimiXConfig], Reader[LimiXConfig]):
         steps = (
             scaling.infinite_as_missing,
             scaling.neutralise_single_values,
+            *reshaping.steps(cfg.column_transform),
             scaling.remove_large_offsets,
         )
         return scaling.Recipe(steps, scaling.standardise, reads_gaps=True)

@@ -34,6 +34,8 @@ class TabPFNv2Config(ModelConfig):
     family = "tabpfn-v2"
 
     columns_per_token: int = 2
+    column_transform: str | None = None
+    """What the publisher's ensemble member does to each column, by the `tabpfn` package's name."""
 
 
 Config = TypeVar("Config", bound=TabPFNv2Config)
@@ -189,7 +191,7 @@ class TabPFNv2(TabPFNv2Line[TabPFNv2Config]):
         return TabPFNv2Embed(cfg, cfg.columns_per_token)
 
     def recipe(self, cfg: TabPFNv2Config) -> scaling.Recipe:
-        return tabpfn.recipe(cfg.task, "auto")
+        return tabpfn.recipe(cfg.task, "auto", cfg.column_transform)
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         # The published files of this version have no architecture name.
@@ -199,8 +201,10 @@ class TabPFNv2(TabPFNv2Line[TabPFNv2Config]):
         )
 
     def read_config(self, checkpoint: Checkpoint, task: Task | None) -> TabPFNv2Config:
+        sizes = self.read_sizes(checkpoint, 4, nlayers=12, nhead=6, features_per_group=2)
         return TabPFNv2Config(
             temperature=tabpfn.TEMPERATURE,
             seed=checkpoint.config.get("seed", 0),
-            **self.read_sizes(checkpoint, 4, nlayers=12, nhead=6, features_per_group=2),
+            column_transform=tabpfn.column_transform(checkpoint, sizes["task"], "2"),
+            **sizes,
         )

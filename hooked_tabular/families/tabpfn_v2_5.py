@@ -94,7 +94,7 @@ class TabPFNv25(TabPFNv2Line[TabPFNv25Config]):
         return tabpfn.RMS_NORM if cfg.rms_norm else NormStyle()
 
     def recipe(self, cfg: TabPFNv25Config) -> scaling.Recipe:
-        return tabpfn.recipe(cfg.task, cfg.clip_sigmas)
+        return tabpfn.recipe(cfg.task, cfg.clip_sigmas, cfg.column_transform)
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         return checkpoint.architecture in ("base", "tabpfn_v2_5", "tabpfn_v2_6")
@@ -104,11 +104,13 @@ class TabPFNv25(TabPFNv2Line[TabPFNv25Config]):
         if rms_norm:
             fields.fix(layernorm_type="rmsnorm", layernorm_elementwise_affine=True)
         linear = fields.choose("encoder_type", "linear", "mlp") == "linear"
+        sizes = self.read_sizes(checkpoint, 2, nlayers=24, nhead=3, features_per_group=3)
         return TabPFNv25Config(
             seed=CODE_SEED,
             n_thinking=fields.take("num_thinking_rows", 64),
             d_encoder=None if linear else fields.take("encoder_mlp_hidden_dim", 1024),
             rms_norm=rms_norm,
+            column_transform=tabpfn.column_transform(checkpoint, sizes["task"], "2.5"),
             **tabpfn.settings(checkpoint),
-            **self.read_sizes(checkpoint, 2, nlayers=24, nhead=3, features_per_group=3),
+            **sizes,
         )

@@ -63,6 +63,8 @@ class TabPFNv3Config(staged.StagedConfig):
     n_rank_frequencies: int
     n_rank_edges: int
     clip_sigmas: float | str | None
+    column_transform: str | None = None
+    """What the publisher's ensemble member does to each column, by the `tabpfn` package's name."""
 
 
 class WavesAndRanks(nn.Module):
@@ -172,7 +174,7 @@ class TabPFNv3(staged.StagedFamily[TabPFNv3Config]):
         return Unembed(cfg, decoder, BarDistribution(cfg.d_out), RMS_NORM)
 
     def recipe(self, cfg: TabPFNv3Config) -> scaling.Recipe:
-        return tabpfn.recipe(cfg.task, cfg.clip_sigmas)
+        return tabpfn.recipe(cfg.task, cfg.clip_sigmas, cfg.column_transform)
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         return checkpoint.architecture in ("tabpfn_v3", "tabpfn_v3_5")
@@ -219,6 +221,7 @@ class TabPFNv3(staged.StagedFamily[TabPFNv3Config]):
             n_frequencies=fields.take("fourier_encoding_num_frequencies", 32),
             n_rank_frequencies=fields.take("cell_ecdf_num_frequencies", 4),
             n_rank_edges=fields.take("cell_ecdf_num_buckets", 8192),
+            column_transform=tabpfn.column_transform(checkpoint, task, "3"),
             **tabpfn.settings(checkpoint),
         )
         if new:  # earlier files may hold training settings, of which there is no whole list

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from hooked_tabular.components import kernels
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import CheckpointError, InputError, MissingPackageError
@@ -25,6 +26,8 @@ TOLERANCE = 1e-4
 LARGE_VALUE = 10
 """Float32 keeps about seven digits, so the tolerance of a block with larger values grows."""
 OUTPUT = "output"
+AS_LARGE = "output in tiles"
+"""The output by way of the tiles and kernels that a large table takes."""
 
 REFERENCES: dict[str, type[Reference]] = {
     "tabpfn-v1": TabPFNv1Reference,
@@ -50,7 +53,7 @@ class Verification:
     """The largest absolute value in each, as the publisher's code computes it."""
 
     def within_tolerance(self, name: str) -> bool:
-        growth = 1 if name == OUTPUT else max(1, self.sizes[name] / LARGE_VALUE)
+        growth = 1 if name in (OUTPUT, AS_LARGE) else max(1, self.sizes[name] / LARGE_VALUE)
         return self.errors[name] <= TOLERANCE * growth
 
     @property
@@ -83,12 +86,12 @@ def verify(model: HookedTabularTransformer, table: Table | Inputs | None = None)
         raise InputError(f"Parity is defined in float32, and the model is in {model.dtype}.")
     reference = reference_for(model)
     inputs = model.encode(sample_table(model) if table is None else table)
-    errors, sizes = compare(model, reference, inputs)
+    errors, sizes = compare(model, reference, inputs, as_large=True)
     return Verification(f"{reference.package} {reference.release_for(model.cfg)}", errors, sizes)
 
 
 def compare(
-    model: HookedTabularTransformer, reference: Reference, inputs: Inputs
+    model: HookedTabularTransformer, reference: Reference, inputs: Inputs, as_large: bool = False
 ) -> tuple[dict[str, float], dict[str, float]]:
     """The largest error and the largest value, for each block and for the output."""
     expected, blocks = reference.run(inputs.to("cpu"))
@@ -103,6 +106,9 @@ def compare(
     plain = model(inputs).cpu()
     ours = torch.cat([cache["unembed.hook_out"], plain], dim=-1)
     pairs[OUTPUT] = ours, torch.cat([expected, expected[..., : plain.shape[-1]]], dim=-1)
+    if as_large:
+        with kernels.scaled_down():
+            pairs[AS_LARGE] = model(inputs).cpu(), expected[..., : plain.shape[-1]]
     errors = {name: (a - b).abs().max().item() for name, (a, b) in pairs.items()}
     return errors, {name: theirs.abs().max().item() for name, (_, theirs) in pairs.items()}
 

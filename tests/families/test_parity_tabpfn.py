@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from helpers import assert_parity, assert_same, assert_sensitive, bundled, make_table, table_for
 from hypothesis import given
 from hypothesis import strategies as st
-from standins import FAMILIES_AND_TASKS, tabpfn
+from standins import tabpfn
 from strategies import raw_inputs
 
 from hooked_tabular import HookedTabularTransformer, Inputs
@@ -76,37 +75,6 @@ def test_bar_distribution_mean(tiny_path):
     model, reference = load_both(tiny_path(task="regression"))
     logits = 8 * torch.eye(model.cfg.d_out)  # each bucket in turn, the half-normal tails too
     assert_same(model.unembed.readout(logits), reference.criterion.mean(logits), 1e-5)
-
-
-@pytest.mark.parametrize(
-    ("family", "task"),
-    [c for c in FAMILIES_AND_TASKS if c[0].startswith(("tabpfn-v2", "tabpfn-v3"))],
-)
-def test_predictions_match_the_estimator_without_its_augmentations(family, task, tiny, tiny_path):
-    from tabpfn import TabPFNClassifier, TabPFNRegressor
-
-    plain = {
-        "PREPROCESS_TRANSFORMS": [{"name": "none", "categorical_name": "numeric"}],
-        "FINGERPRINT_FEATURE": False,
-        "POLYNOMIAL_FEATURES": "no",
-        "REGRESSION_Y_PREPROCESS_TRANSFORMS": (None,),
-        "FEATURE_SHIFT_METHOD": None,
-        "CLASS_SHIFT_METHOD": None,
-    }
-    estimator = (TabPFNClassifier if task == "classification" else TabPFNRegressor)(
-        model_path=tiny_path(family, task),
-        n_estimators=1,
-        inference_config=plain,
-        inference_precision=torch.float32,
-        device="cpu",
-    )
-    table = table_for(task, n_context=200)
-    table.X_context.iloc[3, 1] = 500.0  # beyond the classifier's soft clip
-    estimator.fit(table.X_context, table.y_context)
-    method = "predict_proba" if task == "classification" else "predict"
-    ours = getattr(tiny(family, task), method)(table)
-    assert_same(ours, getattr(estimator, method)(table.X_test))
-    assert np.ptp(ours, axis=0).max() > 0.01
 
 
 def test_each_table_of_a_batch_gives_its_solo_output(model):

@@ -1,26 +1,32 @@
 """`hooked-tabular verify` and `hooked-tabular models`."""
 
+import hashlib
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
+import torch
 from helpers import assert_same, bundled
 
 from hooked_tabular import CustomConfig, HookedTabularTransformer, estimator_for
+from hooked_tabular.components import kernels
 from hooked_tabular.core.config import TASKS
 from hooked_tabular.errors import CheckpointError, InputError
+from hooked_tabular.custom import checking
+from hooked_tabular.custom.trial import Comparison
 from hooked_tabular.model.loading.registry import MODELS
 from hooked_tabular.studies.tables import sample_tables
 from hooked_tabular.upstream import verify
 from hooked_tabular.upstream.reference import import_alone
 
 
-def test_verify_prints_every_block(command, tiny, tiny_path, family, capsys):
+def test_verify_prints_every_block(command, tiny, tiny_path, family, capsys, monkeypatch):
+    monkeypatch.setattr(checking, "PROMISES", {})  # the check has its own tests for each family
     assert command("verify", tiny_path(family), "--task", "classification") == 0
     printed = capsys.readouterr().out
     blocks = [n.rpartition(".")[0] for n in tiny(family).hook_dict if n.endswith("resid_post")]
-    assert all(f"\n{name} " in printed for name in [*blocks, "output"])
+    assert all(f"\n{name} " in printed for name in [*blocks, "output", "output in tiles"])
     assert "Passed" in printed
 
 
@@ -34,9 +40,41 @@ def test_verify_finds_the_block_that_differs(model, factor):
 
 
 def test_a_failed_verification_fails_the_command(command, tiny_path, monkeypatch, capsys):
+    monkeypatch.setattr(checking, "PROMISES", {"sweeps": lambda _: [Comparison("Wrong", False)]})
+    assert command("verify", tiny_path()) == 1
+    assert "The check failed: sweeps" in capsys.readouterr().out
+    monkeypatch.setattr(checking, "PROMISES", {})
     monkeypatch.setattr(verify, "TOLERANCE", -1)
     assert command("verify", tiny_path()) == 1
     assert "FAILED" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("shortcut", ["tiles", "product", "long attention", "grid"])
+def test_verify_finds_a_fault_that_only_large_tables_would_meet(tiny, shortcut, monkeypatch):
+    if shortcut in ("product", "long attention") and not torch.backends.mkldnn.is_available():
+        pytest.skip("needs oneDNN")
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: shortcut != "grid")
+    model = tiny()
+    assert verify.verify(model).passed
+    onednn, split = kernels._onednn, torch.Tensor.split
+    if shortcut == "product":
+        monkeypatch.setattr(kernels, "_onednn", lambda *args: onednn(*args) + (len(args) > 2))
+    elif shortcut == "long attention":
+        monkeypatch.setattr(kernels, "LOG2_E", 1.0)
+    else:  # each part comes out backwards
+        caller = {"tiles": "tiled", "grid": "_attend_in_torch"}[shortcut]
+
+        def reversed_split(x, *args, **options):
+            parts, code = split(x, *args, **options), sys._getframe(1).f_code
+            wrong = code.co_qualname == f"{caller}.<locals>.<genexpr>"
+            return tuple(part.flip(args[1]) for part in parts) if wrong else parts
+
+        monkeypatch.setattr(torch.Tensor, "split", reversed_split)
+    result = verify.verify(model)
+    assert [name for name in result.errors if not result.within_tolerance(name)] == [
+        verify.AS_LARGE
+    ]
+    assert kernels.SCALED_DOWN["CPU_TILE"] < kernels.CPU_TILE
 
 
 def test_a_missing_package_comes_with_its_install_command(command, tiny_path, monkeypatch):
@@ -101,8 +139,13 @@ def test_only_a_blocks_tolerance_grows_with_its_values():
     assert [result.within_tolerance(name) for name in result.errors] == [True, False]
 
 
-def test_a_file_in_the_hubs_cache_can_be_verified(command, tiny_path, tmp_path):
+def test_a_file_in_the_hubs_cache_gives_a_report_to_paste(command, tiny_path, tmp_path, capsys):
     """There, a name is a link to a file that has no suffix."""
     (tmp_path / "3f9a").write_bytes(tiny_path().read_bytes())
     (tmp_path / "model.ckpt").symlink_to(tmp_path / "3f9a")
     assert command("verify", tmp_path / "model.ckpt") == 0
+    printed = capsys.readouterr().out
+    digest = hashlib.sha256(tiny_path().read_bytes()).hexdigest()
+    for fact in (digest, f"torch {torch.__version__}", "hooked_tabular 0.", "tabpfn 10.", "sweeps"):
+        assert fact in printed
+    assert str(tmp_path) not in printed

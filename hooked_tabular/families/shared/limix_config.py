@@ -16,6 +16,8 @@ from hooked_tabular.families.shared.fields import Fields
 
 PAIR = 2
 CLASSIFIER_TEMPERATURE = 0.9
+REGRESSOR_TRANSFORM = "quantile_uni"
+"""The first member's: scikit-learn's uniform quantiles, one for every five rows."""
 NORM = NormStyle()
 
 LAYER_SWITCHES = {
@@ -72,6 +74,8 @@ class LimiXConfig(ModelConfig):
     d_digit: int | None
     rounds_labels: bool = True
     """Whether embedded labels are rounded to half precision, even in a float32 run."""
+    column_transform: str | None = None
+    """What the publisher's ensemble member does to each column, by the `tabpfn` package's name."""
 
 
 def is_current(config: Mapping[str, Any]) -> bool:
@@ -116,6 +120,7 @@ def read_config(config: Mapping[str, Any], task: Task | None) -> LimiXConfig:
         n_kernels=n_kernels,
         d_digit=d_digit,
         rounds_labels=not current,
+        column_transform=None if classify else REGRESSOR_TRANSFORM,
     )
     if current:
         _check_layers(fields.section("model_structure_config"), cfg)

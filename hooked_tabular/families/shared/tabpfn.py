@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hooked_tabular.components.norm import NormStyle
 from hooked_tabular.core.config import Task
-from hooked_tabular.data import scaling
+from hooked_tabular.data import reshaping, scaling
 from hooked_tabular.families.shared import cells
 from hooked_tabular.families.shared.base import Checkpoint
 from hooked_tabular.families.shared.keymap import Key, dense, into_heads, out_of_heads, under
@@ -19,6 +19,8 @@ Columns = Float[Tensor, "batch row *column"]
 POSITIVE_INFINITY_FLAG, NEGATIVE_INFINITY_FLAG = 2.0, 4.0
 TEMPERATURE = 0.9
 CLASSIFIER_CLIP_SIGMAS = 12.0
+REGRESSOR_TRANSFORMS = {"2": "quantile_uni", "2.5": "quantile_uni_coarse"}
+"""For files that list no members. Their classifiers have a member without a transform."""
 RMS_NORM = NormStyle("rms", torch.finfo(torch.float32).eps, weight=True)
 
 
@@ -47,11 +49,22 @@ def settings(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def recipe(task: Task, clip_sigmas: float | str | None) -> scaling.Recipe:
+def column_transform(checkpoint: Checkpoint, task: Task, version: str) -> str | None:
+    """None if a member of the file's ensemble leaves its columns alone; else the first one's."""
+    members = checkpoint.inference_config.get("PREPROCESS_TRANSFORMS")
+    if not members:
+        return REGRESSOR_TRANSFORMS.get(version) if task == "regression" else None
+    names = [member["name"] for member in members]
+    return None if "none" in names else names[0]
+
+
+def recipe(
+    task: Task, clip_sigmas: float | str | None, transform: str | None = None
+) -> scaling.Recipe:
     """With "auto", only a classifier's cells are clipped."""
     if clip_sigmas == "auto":
         clip_sigmas = CLASSIFIER_CLIP_SIGMAS if task == "classification" else None
-    steps: list[scaling.Step] = [scaling.neutralise_single_values]
+    steps: list[scaling.Step] = [scaling.neutralise_single_values, *reshaping.steps(transform)]
     if clip_sigmas is not None:
         steps.append(partial(scaling.soft_clip, sigmas=float(clip_sigmas)))
     # The network standardises again, but in float32, which large offsets would not survive.
