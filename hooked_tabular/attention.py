@@ -136,10 +136,10 @@ def _label_vote(
         return pattern[..., context] / pattern[..., context].sum(dim=-1, keepdim=True)
 
     if model.cfg.task == "regression":
-        values = torch.from_numpy(inputs.original_labels(y)).to(y.device, torch.float64)
+        values = torch.from_numpy(inputs.original_labels(y)).double()
         result = query.run(
             "label_vote",
-            lambda p: on_context(p).double() @ (values - values.mean()) + values.mean(),
+            lambda p: on_context(p).cpu().double() @ (values - values.mean()) + values.mean(),
             row=query.row_ids,
         )
     else:

@@ -65,7 +65,7 @@ def _attribute(
     else:  # the gradient is linear in the weights, so this is each score's slope along each part
         slopes = (torch.autograd.grad(gradient, weights, p[:, :, 0], True)[0] for p in parts)
         shares = torch.cat(list(slopes))
-    shares = shares.double()
-    shares = torch.cat([shares, scores.detach() - shares.sum(dim=0)])
+    shares = shares.cpu().double()
+    shares = torch.cat([shares, scores.detach().cpu() - shares.sum(dim=0)])
     coords = {"component": [*names, HEAD], "row": inputs.test_ids}
-    return xr.DataArray(shares.cpu().numpy(), coords, list(coords), "direct_attribution")
+    return xr.DataArray(shares.numpy(), coords, list(coords), "direct_attribution")

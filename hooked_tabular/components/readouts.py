@@ -38,7 +38,8 @@ class BarDistribution(nn.Module):
         self, logits: Float[Tensor, "*row bucket"], temperature: float = 1.0
     ) -> Float[Tensor, "*row"]:
         """The distribution's mean."""
-        return (logits / temperature).softmax(dim=-1) @ self.bucket_means.to(logits)
+        means = self.bucket_means.to(logits.device).to(logits)  # its device may have no float64
+        return (logits / temperature).softmax(dim=-1) @ means
 
 
 class EqualBins(BarDistribution):

@@ -21,6 +21,7 @@ from hooked_tabular.data.names import match_columns
 from hooked_tabular.data.options import option
 from hooked_tabular.data.scaling import Affine, Cells, Recipe, Transform, rescale_extremes
 from hooked_tabular.data.table import Table
+from hooked_tabular.system.devices import in_float64
 from hooked_tabular.errors import ColumnsWarning, DroppedColumnsWarning, InputError, some
 
 CONSTANT = "empty or constant in the context rows"
@@ -82,8 +83,8 @@ def _fit(table: Table, cfg: ModelConfig, recipe: Recipe) -> FittedEncoding:
         kept=tuple(coders),
         unique=unique,
         classes=classes,
-        to_units=Tensor.double if target is None else target.undo,
-        from_units=target or Tensor.double,
+        to_units=in_float64 if target is None else target.undo,
+        from_units=target or in_float64,
         coders=coders,
         transforms=tuple(transforms),
     )

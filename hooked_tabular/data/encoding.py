@@ -24,7 +24,7 @@ class Encoding:
     classes: np.ndarray | None
     """The user's label for each class code."""
     to_units: Callable[[Tensor], Tensor]
-    """From a regressor's target as the network has it to the user's units, in float64."""
+    """From the network's regression target to the user's units, in float64, on the CPU."""
     from_units: Callable[[Tensor], Tensor]
     unique: tuple[Hashable, ...] = ()
     """The columns that were dropped as ids or free text."""

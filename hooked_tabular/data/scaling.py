@@ -11,6 +11,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from hooked_tabular.system.devices import in_float64
+
 Cells = Float[Tensor, "*batch row column"]
 PerColumn = Float[Tensor, "*batch 1 column"]
 Transform = Callable[[Cells], Cells]
@@ -45,7 +47,7 @@ class Affine:
 
     def undo(self, y: Tensor) -> Tensor:
         """For one column. In float64, which keeps a large offset from swallowing the value."""
-        return y.double() * self.scale.item() + self.centre.item()
+        return in_float64(y) * self.scale.item() + self.centre.item()
 
 
 def moments(x: Cells, correction: int = 0) -> tuple[PerColumn, PerColumn]:

@@ -18,6 +18,7 @@ from hooked_tabular.core.config import Task
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import reshaping, scaling
 from hooked_tabular.data.inputs import Inputs
+from hooked_tabular.system.devices import in_float64
 from hooked_tabular.families.shared import cells
 from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups, Reader
 from hooked_tabular.families.shared.grid import GridEmbed
@@ -73,15 +74,17 @@ class ScientificEmbed(nn.Module):
         self.out_layer = nn.Linear(n_kernels, d_model)
 
     def forward(self, x: Float[Tensor, "*cell 1"]) -> Float[Tensor, "*cell d_model"]:
-        size = x.double().abs()
+        size = in_float64(x).abs()
         exponent = size.detach().masked_fill(size == 0, 1).log10().floor()
         exponent = exponent.clamp(-MAX_EXPONENT, MAX_EXPONENT)
+        mantissa = size / 10**exponent
+        mantissa = mantissa if x.is_cpu else mantissa.to(x)
         centres = torch.linspace(
-            0, 10, self.out_layer.in_features, dtype=size.dtype, device=x.device
+            0, 10, self.out_layer.in_features, dtype=mantissa.dtype, device=x.device
         )
-        bumps = (-(size / 10**exponent - centres).square() / (2 * self.sigma.square())).exp()
+        bumps = (-(mantissa - centres).square() / (2 * self.sigma.square())).exp()
         gate, shift = self._gates()
-        case = (x < 0).long()[..., 0], (exponent + MAX_EXPONENT).long()[..., 0]
+        case = (x < 0).long()[..., 0], (exponent + MAX_EXPONENT).long()[..., 0].to(x.device)
         return self.out_layer(self.norm(bumps.to(gate) * gate[case] + shift[case]))
 
     def _gates(
@@ -106,11 +109,13 @@ def _settle_jumps(z: cells.Slots, x: cells.Slots, gain: cells.Slots, n_context: 
     Otherwise the order of the rows and the column's unit would decide their side of the jump.
     """
     mean, std, rounding = cells.exact_moments(x, n_context)
-    exact = gain * (x.detach() - mean) / std
+    gain = in_float64(gain)
+    exact = gain * (in_float64(x.detach()) - mean) / std
     reach = gain * rounding / std * (1 + exact.abs())
     power = exact.sign() * 10 ** exact.abs().log10().round().clamp(-2, 1)
     jump = torch.where(exact.abs() < reach, 0, power)
-    return torch.where(((exact - jump).abs() < reach) & (reach < BLURRED), jump.to(z), z)
+    near = ((exact - jump).abs() < reach) & (reach < BLURRED)
+    return torch.where(near.to(z.device), jump.to(z), z)
 
 
 def _normed(d_in: int, d_out: int) -> tuple[nn.Module, nn.Module]:

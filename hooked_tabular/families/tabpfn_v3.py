@@ -21,6 +21,7 @@ from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
+from hooked_tabular.system.devices import in_float64
 from hooked_tabular.families.shared import cells, staged, tabpfn
 from hooked_tabular.families.shared.base import Checkpoint, Embed
 from hooked_tabular.families.shared.fields import Fields
@@ -118,7 +119,7 @@ class TabPFNv3Embed(staged.StagedEmbed):
         # A cell at that mean is filled too, so that it ties with them in any order of the rows.
         mean, _, rounding = cells.exact_moments(x, n_context)
         gaps = ~raw.isfinite()
-        tied = (raw - mean).abs() <= rounding
+        tied = ((in_float64(raw.detach()) - mean).abs() <= rounding).to(raw.device)
         x = torch.where(gaps | tied, cells.sum_rows(x[:, :n_context]) / n_context, raw)
         ranks = midranks(x, n_context, self.cfg.n_rank_edges)
         parts = self.slots(values * raw.isfinite()), flags, self.slots(ranks)

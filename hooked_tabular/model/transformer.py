@@ -230,7 +230,10 @@ class HookedTabularTransformer(Network):
         if readout is None:
             return _finite((output / temperature).softmax(dim=-1))
         prediction = _finite(readout(output, temperature))
-        return inputs.encoding.to_units(prediction) if inputs.encoding else prediction
+        if not inputs.encoding:
+            return prediction
+        in_units = inputs.encoding.to_units(prediction)  # in float64, which CUDA has too
+        return in_units.to(output.device) if output.is_cuda else in_units
 
     @torch.no_grad()
     def predict_proba(self, table: Table | Inputs) -> np.ndarray:

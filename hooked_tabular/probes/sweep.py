@@ -165,7 +165,7 @@ def directions(
     Project the first out, and steer with the second, on other rows than they were fitted on.
     """
     vectors = vectors if isinstance(vectors, Tensor) else torch.tensor(vectors)
-    x = vectors.detach().double().cpu().numpy()
+    x = vectors.detach().cpu().double().numpy()
     y = _per_row(target, x, "target").astype(float)
     scaler = StandardScaler().fit(x)
     tune = np.random.default_rng(seed).permutation(len(x)) < len(x) / 4
@@ -283,7 +283,7 @@ def _baselines(
             raise InputError(
                 "The answer control needs the test rows' labels: give each table a y_test."
             )
-        x = inputs.x[0, part].nan_to_num(0, 0, 0).double().cpu().numpy()
+        x = inputs.x[0, part].nan_to_num(0, 0, 0).cpu().double().numpy()
         cells.append(np.pad(x, ((0, 0), (0, width - x.shape[1]))))
         answers.append(labels[0].cpu().numpy())
     x, answer = np.concatenate(cells), np.concatenate(answers)[:, None]

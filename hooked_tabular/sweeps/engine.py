@@ -80,9 +80,10 @@ class Sweep:
         return torch.cat([self._scorer(one) for one in output.split(1)])
 
     def reduce(self, scores: Float[Tensor, "*variant test_row"], reduce: metrics.Reduce) -> Tensor:
-        """Combine scores over test rows, in float64; see `metrics.reduce_scores`."""
+        """Combine scores over test rows, in float64 on the CPU; see `metrics.reduce_scores`."""
         labels = self._against.y_test if self.model.cfg.task == "classification" else None
-        return metrics.reduce_scores(scores.double(), reduce, None if labels is None else labels[0])
+        classes = None if labels is None else labels[0].cpu()
+        return metrics.reduce_scores(scores.cpu().double(), reduce, classes)
 
     def values(self, names_filter: names.NamesFilter) -> Values:
         """The base run's activations at these points. They must not be written to."""

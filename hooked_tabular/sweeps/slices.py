@@ -77,11 +77,12 @@ class Slices:
         """The sum of `x`, which is shaped like the activation, over each slice of one group."""
         axes = [selection.axis_of(self.point, DIMENSIONS[d]) for d in self._slice_of]
         x = x.where(self.limit.to(x.device), 0).movedim(axes, list(range(len(axes))))
-        x = x.reshape(*x.shape[: len(axes)], -1).sum(dim=-1, dtype=torch.float64)
+        widest = torch.float64 if x.is_cpu else torch.float32  # not every device has float64
+        x = x.reshape(*x.shape[: len(axes)], -1).sum(dim=-1, dtype=widest).cpu().double()
         for axis, (dimension, slice_of) in enumerate(self._slice_of.items()):
             n_slices = len(self.coords[dimension])
             sums = x.new_zeros(*x.shape[:axis], n_slices + 1, *x.shape[axis + 1 :])
-            x = sums.index_add(axis, slice_of.to(x.device), x).narrow(axis, 0, n_slices)
+            x = sums.index_add(axis, slice_of, x).narrow(axis, 0, n_slices)
         return x.flatten()
 
     def _labelled(self, dimension: str, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from hooked_tabular.errors import InputError
 
@@ -19,6 +20,11 @@ def choose_device(device: Device) -> torch.device:
         return torch.empty(0, device=device).device
     except (AssertionError, ImportError, RuntimeError) as error:  # as torch's backends raise them
         raise InputError(f"The device {device!r} cannot be used: {error}") from None
+
+
+def in_float64(x: Tensor) -> Tensor:
+    """On the CPU, since not every device has float64. Gradients pass back."""
+    return x.double() if x.is_meta else x.cpu().double()
 
 
 def cpu_name() -> str:

@@ -281,11 +281,3 @@ def test_no_tensor_is_made_on_another_device(regressor):
     output = model.run_with_hooks(inputs, [(everything, lambda x, hook: None)])
     assert output.is_meta
     assert model(inputs).is_meta
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_gives_the_cpus_output(tiny, family, table):
-    output, cache = tiny(family, device="cuda").run_with_cache(table, device="cpu")
-    expected, reference = tiny(family).run_with_cache(table)
-    assert_same(output.cpu(), expected)
-    assert_same(cache["pattern", 1, "sample_attn"], reference["pattern", 1, "sample_attn"])

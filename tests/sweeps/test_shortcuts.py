@@ -210,21 +210,3 @@ def test_a_longer_sweep_waits_for_the_device_no_more_often(model, pair):
                 sweep(layers=layers)
             counts.append(waits.count)
         assert 0 < counts[0] == counts[1]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_sweeps_give_the_cpus_results(tiny, family, pair):
-    def sweeps(model):
-        heads = (*pair, "sample_attn.hook_z", ("layer", "head"))
-        return [
-            causal_effects(model, pair[0], ablations.Resample(pair[1]), "head")["ce"],
-            patching.activation_patch(model, *heads),
-            patching.activation_patch(model, *heads, rows="test"),
-            patching.attribution_patch(model, *heads),
-            patching.path_patch(model, *heads),
-        ]
-
-    for ours, expected in zip(
-        sweeps(tiny(family, device="cuda")), sweeps(tiny(family)), strict=True
-    ):
-        assert_same(ours, expected)

@@ -11,6 +11,7 @@ from torch import Tensor
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
+from hooked_tabular.system.devices import in_float64
 from hooked_tabular.families.shared.base import Groups
 
 Slots = Float[Tensor, "batch row group slot"]
@@ -70,8 +71,8 @@ def exact_moments(
     x: Float[Tensor, "batch row *column"], n_context: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The context's mean and deviation, and how far rounding in `x`'s dtype can move a cell from
-    the mean. In float64, and so the same in any order."""
-    context = x.detach()[:, :n_context].double()
+    the mean. In float64 on the CPU, and so the same in any order."""
+    context = in_float64(x.detach()[:, :n_context])
     mean = context.mean(dim=1, keepdim=True)
     std = ((context - mean).square().sum(dim=1, keepdim=True) / max(n_context - 1, 1)).sqrt()
     return mean, std, torch.finfo(x.dtype).eps * (mean.abs() + std)

@@ -75,7 +75,7 @@ class Adapter(ABC):
 def on_tensors(
     transform: Callable[[np.ndarray], np.ndarray] | None, before: int = 1, after: int = 1
 ) -> Callable[[Tensor], Tensor]:
-    """A scikit-learn transform of one column as a function of any tensor, in float64.
+    """A scikit-learn transform of one column as a function of any tensor, to float64 on the CPU.
 
     `before` and `after` are signs, for what goes in and what comes out.
     """
@@ -86,9 +86,10 @@ def _transformed(
     transform: Callable[[np.ndarray], np.ndarray], before: int, after: int, y: Tensor
 ) -> Tensor:
     def at(values: Tensor) -> Tensor:
-        column = before * values.cpu().double().numpy().reshape(-1, 1)
-        return after * torch.tensor(transform(column), device=y.device).view_as(y)
+        column = before * values.double().numpy().reshape(-1, 1)
+        return after * torch.tensor(transform(column)).view_as(y)
 
+    y = y.cpu()
     fixed = y.detach()
     if not y.requires_grad:
         return at(fixed)
