@@ -2,13 +2,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test test-published lint docs benchmark
+DEVICE ?= cuda
+# What the light dependencies touch: files, frames, labels, figures, pages and downloads.
+ON_OLDEST := $(addprefix tests/, \
+	data/test_chosen_task.py data/test_columns.py data/test_files.py data/test_openml.py \
+	data/test_published_forms.py data/test_round_trips.py families/test_members.py \
+	model/test_hub.py plots sweeps/test_many_tables.py system/test_labels.py \
+	system/test_stored_files.py)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+.PHONY: demo test test-oldest test-gpu test-published lint docs benchmark
 
 demo: .venv/installed
 	$(BIN)/hooked-tabular self-repair --out out/demo
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST)
+	$(PYTEST) -m device tests/devices
+
+# Newer packages' plugins would be looked for in the older ones.
+test-oldest: .venv/installed-oldest
+	PYTHONPATH=$(CURDIR)/.venv/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTEST) -p xdist $(ON_OLDEST)
+
+test-gpu: .venv/installed-dev
+	TEST_DEVICE=$(DEVICE) $(BIN)/pytest -m device tests/devices
+	$(BIN)/python benchmarks/device.py --device $(DEVICE)
 
 test-published: .venv/installed-dev
 	$(BIN)/pytest -m published -rs
@@ -43,4 +61,10 @@ benchmark: .venv/installed-dev
 	for pin in $$(grep -v '^#' tests/references-apart.txt); do \
 		$(BIN)/pip install --quiet --no-compile --no-deps --target .venv/references/$$pin $$pin || exit; \
 	done
+	touch $@
+
+.venv/installed-oldest: .venv/installed-dev tests/oldest.py
+	rm -rf .venv/oldest
+	$(BIN)/python tests/oldest.py > .venv/oldest.txt
+	$(INSTALL) --no-deps --target .venv/oldest --requirement .venv/oldest.txt
 	touch $@

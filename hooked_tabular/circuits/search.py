@@ -162,5 +162,7 @@ def finite(values: Tensor) -> Tensor:
 def _with_mean(logits: ByPart, mean: float) -> ByPart:
     """The sigmoid of the logits, after the one shift that gives it this mean."""
     reach = float(logits.abs().max()) + 40
-    shift = brentq(lambda s: float((logits.cpu().double() + s).sigmoid().mean()) - mean, -reach, reach)
+    shift = brentq(
+        lambda s: float((logits.cpu().double() + s).sigmoid().mean()) - mean, -reach, reach
+    )
     return (logits + shift).sigmoid()

@@ -64,7 +64,7 @@ class CategoryCoder:
         return cls(codes, spell, unknown, n_alone / max(n_filled, 1), tuple(merged))
 
     def __call__(self, column: pd.Series) -> Float[np.ndarray, " row"]:
-        places, values = pd.factorize(column.array)
+        places, values = column.array.factorize()
         codes = [self.codes.get(value, -1) for value in values]
         if -1 in codes:
             find = self._finder()

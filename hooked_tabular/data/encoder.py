@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.data import leaks
@@ -21,8 +20,8 @@ from hooked_tabular.data.names import match_columns
 from hooked_tabular.data.options import option
 from hooked_tabular.data.scaling import Affine, Cells, Recipe, Transform, rescale_extremes
 from hooked_tabular.data.table import Table
-from hooked_tabular.system.devices import in_float64
 from hooked_tabular.errors import ColumnsWarning, DroppedColumnsWarning, InputError, some
+from hooked_tabular.system.devices import in_float64
 
 CONSTANT = "empty or constant in the context rows"
 UNIQUE = "ids or free text, since most of their context cells occur only once"

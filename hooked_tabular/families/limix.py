@@ -18,7 +18,6 @@ from hooked_tabular.core.config import Task
 from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import reshaping, scaling
 from hooked_tabular.data.inputs import Inputs
-from hooked_tabular.system.devices import in_float64
 from hooked_tabular.families.shared import cells
 from hooked_tabular.families.shared.base import Checkpoint, Embed, Family, Groups, Reader
 from hooked_tabular.families.shared.grid import GridEmbed
@@ -31,6 +30,7 @@ from hooked_tabular.families.shared.keymap import (
     under,
 )
 from hooked_tabular.families.shared.limix_config import NORM, PAIR, LimiXConfig, read_config
+from hooked_tabular.system.devices import in_float64
 
 STD_FLOOR = 1e-20
 MAX_EXPONENT = 9
@@ -220,7 +220,7 @@ class LimiX(Family[LimiXConfig], Reader[LimiXConfig]):
         return Unembed(cfg, decoder, MeanOutput(), NORM if cfg.pre_norm else None)
 
     def recipe(self, cfg: LimiXConfig) -> scaling.Recipe:
-        steps = (
+        steps: tuple[scaling.Step, ...] = (
             scaling.infinite_as_missing,
             scaling.neutralise_single_values,
             *reshaping.steps(cfg.column_transform),

@@ -21,7 +21,6 @@ from hooked_tabular.core.layout import Resid
 from hooked_tabular.data import scaling
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import CheckpointError
-from hooked_tabular.system.devices import in_float64
 from hooked_tabular.families.shared import cells, staged, tabpfn
 from hooked_tabular.families.shared.base import Checkpoint, Embed
 from hooked_tabular.families.shared.fields import Fields
@@ -29,6 +28,7 @@ from hooked_tabular.families.shared.keymap import Key
 from hooked_tabular.families.shared.ranks import midranks
 from hooked_tabular.families.shared.tabpfn import RMS_NORM
 from hooked_tabular.families.shared.tabpfn_v3_keys import all_keys
+from hooked_tabular.system.devices import in_float64
 
 V3_5_SWITCHES = (
     "use_fourier_cell_embedding",

@@ -74,7 +74,9 @@ def _column_from_json(stored: dict[str, Any]) -> pd.Series:
 
 def _zone(moment: dt.datetime) -> str | None:
     """Any other kind of zone is kept as its offset."""
-    return moment.tzinfo.key if isinstance(moment.tzinfo, ZoneInfo) else None
+    if isinstance(moment.tzinfo, ZoneInfo):
+        return moment.tzinfo.key
+    return getattr(moment.tzinfo, "zone", None)  # pytz's, which pandas 2 makes of a name
 
 
 def _timestamp(text: str, zone: str | None, unit: Any) -> pd.Timestamp:

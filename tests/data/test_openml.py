@@ -16,6 +16,8 @@ from hooked_tabular.errors import InputError, MissingPackageError
 from hooked_tabular.studies import self_repair
 
 N_ROWS = 90
+SPARSE = 9
+"""The task whose dataset is sparse ARFF."""
 TASK = """<oml:task xmlns:oml="http://openml.org/openml"><oml:task_id>{id}</oml:task_id>
 <oml:task_type_id>1</oml:task_type_id><oml:task_type>Supervised Classification</oml:task_type>
 <oml:input name="source_data"><oml:data_set><oml:data_set_id>{id}</oml:data_set_id>
@@ -27,7 +29,7 @@ TASK = """<oml:task xmlns:oml="http://openml.org/openml"><oml:task_id>{id}</oml:
 <oml:parameter name="number_folds">3</oml:parameter>
 </oml:estimation_procedure></oml:input></oml:task>"""
 DATASET = """<oml:data_set_description xmlns:oml="http://openml.org/openml"><oml:id>{id}</oml:id>
-<oml:name>loans</oml:name><oml:version>1</oml:version><oml:format>ARFF</oml:format>
+<oml:name>loans</oml:name><oml:version>1</oml:version><oml:format>{format}</oml:format>
 <oml:url>{url}/arff/{id}</oml:url><oml:md5_checksum>{md5}</oml:md5_checksum>
 <oml:row_id_attribute>serial</oml:row_id_attribute></oml:data_set_description>"""
 FEATURE = """<oml:feature><oml:index>{}</oml:index><oml:name>{}</oml:name>
@@ -47,7 +49,13 @@ def rows_of(task_id):
 def page(kind, task_id, url):
     kinds = {n: f"{{{','.join(values)}}}" if values else "NUMERIC" for n, values in COLUMNS.items()}
     header = "".join(f"@ATTRIBUTE {name} {kind}\n" for name, kind in kinds.items())
-    arff = f"@RELATION loans\n{header}@DATA\n{rows_of(task_id).to_csv(index=False, header=False)}"
+    data, form = rows_of(task_id).to_csv(index=False, header=False), "ARFF"
+    if task_id == SPARSE:  # a zero, and a column's first category, are left out
+        rows = (enumerate(line.split(",")) for line in data.splitlines())
+        cells = ((f"{i} {cell}" for i, cell in row if cell not in ("0", "no")) for row in rows)
+        data, form = "".join(f"{{{','.join(row)}}}\n" for row in cells), "Sparse_ARFF"
+    arff = f"@RELATION loans\n{header}@DATA\n{data}"
+    digest = hashlib.md5(arff.encode()).hexdigest()
     splits = "@RELATION splits\n@ATTRIBUTE type {TRAIN,TEST}\n"
     splits += "".join(f"@ATTRIBUTE {name} NUMERIC\n" for name in ("rowid", "repeat", "fold"))
     splits += "@DATA\n" + "".join(
@@ -66,7 +74,7 @@ def page(kind, task_id, url):
     )
     return {
         "task": TASK.format(id=task_id, url=url),
-        "data": DATASET.format(id=task_id, url=url, md5=hashlib.md5(arff.encode()).hexdigest()),
+        "data": DATASET.format(id=task_id, url=url, md5=digest, format=form),
         "features": f'<oml:data_features xmlns:oml="x">{features}</oml:data_features>',
         "arff": arff,
         "splits": splits,
@@ -105,8 +113,9 @@ def server(tmp_path, monkeypatch):
     httpd.server_close()
 
 
-def test_a_task_keeps_its_own_split(server, tiny):
-    table, rows = Table.from_openml(7, fold=1), rows_of(7)
+@pytest.mark.parametrize("task_id", [7, SPARSE])
+def test_a_task_keeps_its_own_split(server, tiny, task_id):
+    table, rows = Table.from_openml(task_id, fold=1), rows_of(task_id)
     assert list(table.X_test.index) == list(range(1, N_ROWS, 3))
     assert list(table.X_context.index) == [row for row in range(N_ROWS) if row % 3 != 1]
     assert list(table.y_test) == list(rows["paid"][1::3])
@@ -117,7 +126,7 @@ def test_a_task_keeps_its_own_split(server, tiny):
 
     _, asked = server
     asked.clear()
-    Table.from_openml(7)
+    Table.from_openml(task_id)
     assert not asked
 
 

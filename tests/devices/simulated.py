@@ -30,7 +30,12 @@ class OnDevice(torch.Tensor):
         if held.dtype == torch.float64:
             raise TypeError("This device has no float64.")
         self = cls._make_wrapper_subclass(
-            cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=f"{NAME}:0"
+            cls,
+            held.shape,
+            held.stride(),
+            held.storage_offset(),
+            dtype=held.dtype,
+            device=f"{NAME}:0",
         )
         self.held = held
         return self
@@ -65,7 +70,11 @@ def _run(op, *args, **kwargs):
     if op.overloadpacket is aten._to_copy and not stays and kwargs.get("dtype") == torch.float64:
         raise TypeError("This device has no float64. Move to the CPU first.")
     result = op(*args, **kwargs)
-    return tree_map_only(torch.Tensor, OnDevice, result) if stays and op is not aten.copy_.default else result
+    return (
+        tree_map_only(torch.Tensor, OnDevice, result)
+        if stays and op is not aten.copy_.default
+        else result
+    )
 
 
 def _refuse_mixing(op, args, kwargs):

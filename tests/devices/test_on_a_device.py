@@ -114,7 +114,8 @@ def caches(model, table, folder):
         *(cache[f"{STREAM}_grad"], whole.accumulated_resid(), whole.stack_head_results()),
         *(away.decompose_resid(apply_ln=True), loaded(table)),
         ht.ActivationCache.load(folder / "cache.safetensors", model.device)[STREAM],
-        *(weights["sample_attn"]["test"] for weights in (model.QK, model.OV)),
+        model.OV["sample_attn"]["test"],
+        model.QK["sample_attn"]["test"] if len(model.stages) == 1 else 0,  # else it has none
     ]
 
 
@@ -138,7 +139,11 @@ def ready_made_hooks(model, table, folder):
 
 def causal_effects(model, table, folder):
     run = partial(effects.causal_effects, model, table, layers=LAYERS, **QUIET)
-    return [run(), run(ablations.Mean(), "sublayer"), run(ablations.Resample(spoilt(table)), "head")]
+    return [
+        run(),
+        run(ablations.Mean(), "sublayer"),
+        run(ablations.Resample(spoilt(table)), "head"),
+    ]
 
 
 def patches(model, table, folder):
@@ -151,7 +156,9 @@ def patches(model, table, folder):
         patching.attribution_patch(*arguments, **options),
         patching.attribution_patch(*arguments, steps=2, **options),
         patching.path_patch(model, table, spoilt(table), Z, by=("layer", "head"), **options),
-        patching.path_patch(model, table, spoilt(table), Z, "blocks.2.sample_attn.hook_q", **options),
+        patching.path_patch(
+            model, table, spoilt(table), Z, "blocks.2.sample_attn.hook_q", **options
+        ),
         Sweep(model, table).scores(zeroed),
     ]
 
@@ -258,6 +265,22 @@ def test_each_analysis(tiny, family, task, analysis, tmp_path, no_drawing, all_p
         return analysis(model, table_for(task), tmp_path / model.device.type)
 
     assert_alike(work, partial(tiny, family, task), 1e-2 if analysis in TRAINED else 1e-3)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_an_attached_estimator(tiny_path, task):
+    from tabicl import TabICLClassifier, TabICLRegressor
+
+    kind, table = TabICLRegressor if task == "regression" else TabICLClassifier, table_for(task)
+
+    def work(device):
+        estimator = kind(n_estimators=2, model_path=tiny_path("tabicl-v2", task), device=device)
+        with ht.attach(estimator.fit(table.X_context, table.y_context)) as model:
+            members = model.members(table.X_test, table.y_test)
+            found = [influence.rows(model, table, **QUIET), *map(model.predict, members)]
+            return [*found, estimator.predict(table.X_test)]
+
+    assert_alike(work, lambda device: device, 1e-3)
 
 
 def test_training_from_scratch_and_column_attention():

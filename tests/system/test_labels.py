@@ -64,7 +64,7 @@ def test_a_frame_keeps_its_names_and_dtypes():
             "objects": pd.Series(["a", "b", None], dtype=object),
             0: [1, "1", (1,)],
             "days": days,
-            "zoned": days.tz_localize(PARIS),
+            "zoned": days.tz_localize("Europe/Paris"),
             "months": days.to_period("M"),
             "counts": pd.array([1, None, 3]),
         }

@@ -12,9 +12,9 @@ from helpers import assert_same, bundled
 from hooked_tabular import CustomConfig, HookedTabularTransformer, estimator_for
 from hooked_tabular.components import kernels
 from hooked_tabular.core.config import TASKS
-from hooked_tabular.errors import CheckpointError, InputError
 from hooked_tabular.custom import checking
 from hooked_tabular.custom.trial import Comparison
+from hooked_tabular.errors import CheckpointError, InputError
 from hooked_tabular.model.loading.registry import MODELS
 from hooked_tabular.studies.tables import sample_tables
 from hooked_tabular.upstream import verify

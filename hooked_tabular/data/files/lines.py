@@ -72,4 +72,9 @@ def _trimmed(cells: pa.Array) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(cells)
     if pc.min(pc.binary_length(trimmed)).as_py():
         return trimmed
-    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+    return emptied(trimmed, pc.equal(trimmed, ""))
+
+
+def emptied(cells: pa.Array, where: pa.Array) -> pa.Array:
+    """The cells, with nulls at these places. Older Arrows' `if_else` garbles a slice of text."""
+    return cells.filter(pc.if_else(where, None, True), null_selection_behavior="emit_null")

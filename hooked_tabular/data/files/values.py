@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from hooked_tabular.data import times, words
 from hooked_tabular.data.files import numbers
-from hooked_tabular.data.files.lines import TEXT
+from hooked_tabular.data.files.lines import TEXT, emptied
 from hooked_tabular.data.options import ReadOptions, option
 from hooked_tabular.errors import InputError
 
@@ -134,7 +134,7 @@ def typed(
 
 
 def _without(cells: pa.Array, gaps: list[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(cells, pa.array(gaps, TEXT)), None, cells) if gaps else cells
+    return emptied(cells, pc.is_in(cells, pa.array(gaps, TEXT))) if gaps else cells
 
 
 def _refuse_near_numbers(distinct: pd.Series) -> None:

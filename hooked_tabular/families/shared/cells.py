@@ -11,8 +11,8 @@ from torch import Tensor
 from hooked_tabular.core.config import ModelConfig
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
-from hooked_tabular.system.devices import in_float64
 from hooked_tabular.families.shared.base import Groups
+from hooked_tabular.system.devices import in_float64
 
 Slots = Float[Tensor, "batch row group slot"]
 
