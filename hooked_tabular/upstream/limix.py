@@ -1,6 +1,7 @@
 """LimiX, through TabTune's unchanged copy of the publisher's earlier code, since that is on PyPI.
 
-The current code computes the same, but that it neither clips outliers nor rounds labels.
+The current code computes the same, but that it neither clips outliers nor rounds labels, and
+that a seed gives it other column codes.
 """
 
 from collections.abc import Callable

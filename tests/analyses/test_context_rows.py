@@ -31,6 +31,7 @@ def test_a_context_rows_vote_is_its_pattern_on_the_labels(model, table):
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_a_probe_reads_context_rows_but_not_their_label(tiny, task):
     model, table = tiny(task=task), make_table(150, 5, n_classes=3 * (task == "classification"))
+    model.cfg.column_transform = None  # so that the embedding is linear in a column
     options = {"sites": "blocks.0.hook_resid_pre", "tokens": None, "rows": "context"}
     result = probes.probe(model, table, table.X_context["c1"], **options)
     assert result["score"].item() > 0.99 > 0.2 > result["answer"].item()
