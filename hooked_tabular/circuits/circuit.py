@@ -96,7 +96,8 @@ class Circuit:
         if self._edges is None:
             raise InputError("This circuit has no edges yet. Choose them with find_edges.")
         tokens = dict(enumerate(self._nodes.tokens.get("blocks", [])))
-        named = self._edges.assign(token_label=self._edges["token"].map(tokens).astype("str"))
+        labels = self._edges["token"].map(tokens)
+        named = self._edges.assign(token_label=labels.astype("str").mask(labels.isna()))
         return self.ranking.ranked(named).rename_axis("edge")
 
     def resized(self, size: float) -> Circuit:

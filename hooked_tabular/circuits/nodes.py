@@ -173,7 +173,8 @@ class Nodes:
 def typed(frame: pd.DataFrame) -> pd.DataFrame:
     """Positions as integers that may be missing, and the rest as text."""
     counted = ("layer", *selection.UNITS, "token")
-    return frame.astype({c: "Int64" if c.rpartition("_")[2] in counted else "str" for c in frame})
+    kinds = {c: "Int64" if c.rpartition("_")[2] in counted else "str" for c in frame}
+    return frame.astype(kinds).mask(frame.isna())  # pandas 2 would make a word of a gap
 
 
 def _labels(point: HookPoint, layouts: Mapping[str, Layout], by: Sequence[str]) -> dict[str, list]:

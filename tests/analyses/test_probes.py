@@ -61,7 +61,9 @@ def test_the_controls_explain_a_product(tiny):
     product = x[:, 0] * x[:, 1]
     z = product + x[:, 2]
     table = Table(x[:20], z[:20], x[20:], z[20:])
-    result = probes.probe(tiny(task="regression"), table, {"ab": product[20:], "c": x[20:, 2]})
+    model = tiny(task="regression")
+    model.cfg.column_transform = None  # the controls read the columns as the network has them
+    result = probes.probe(model, table, {"ab": product[20:], "c": x[20:, 2]})
     assert_same(result["answer"], [0.5, 0.5], 0.06)
     assert_same(result["both"], [1, 1], 1e-3)
     assert_same(result["inputs"], [0, 1], 0.03)
