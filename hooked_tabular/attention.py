@@ -296,7 +296,7 @@ class _Query:
         n_heads = max(sublayer.n_heads for sublayer in self.sublayers.values())
         n_keys = max(s.hook_pattern.shape(self.layout)[-1] for s in self.sublayers.values())
         n_each = prod(len(list(labels)) for labels in coords.values())
-        held = 4 * n_heads * (5 * len(rows) * n_keys + 2 * len(self.sublayers) * n_each)
+        held = 4 * n_heads * (3 * len(rows) * n_keys + 2 * len(self.sublayers) * n_each)
         advice = "Choose fewer layers or rows."
         self.model.require_memory(layouts, False, recorded, held, "This summary's run", advice)
         self.model.complete(self.inputs, recorded)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import torch
 from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
@@ -33,6 +32,7 @@ def rebuilt(
 ) -> Iterator[Pattern]:
     """One for each token, given the values of `sources` in a table without its batch axis."""
     across_rows = isinstance(sublayer, SampleAttention)
+    not_test = (rows < layout.n_keys).nonzero()[:, 0]
     for token in tokens:
         if sublayer.hook_pattern.name in seen:
             whole = seen[sublayer.hook_pattern.name].float()
@@ -41,10 +41,9 @@ def rebuilt(
         q, k = seen[sublayer.hook_q.name][rows, token], seen[sublayer.hook_k.name]
         if isinstance(sublayer, SampleAttention):
             product = "row head d, key head d -> head row key"
-            as_context, as_test = (
-                einsum(q, keys[:, token], product) for keys in (k, seen[sublayer.hook_k_test.name])
-            )
-            scores = torch.where((rows < layout.n_keys)[:, None], as_context, as_test)
+            scores = einsum(q, seen[sublayer.hook_k_test.name][:, token], product)
+            if len(not_test):
+                scores[:, not_test] = einsum(q[not_test], k[:, token], product)
         else:
             scores = einsum(q, k[rows], "row head d, row key head d -> head row key")
         yield scores.float().softmax(dim=-1)

@@ -36,7 +36,7 @@ def run_bytes(model: Network, layouts: Mapping[str, Layout], run: Run, grad: boo
     outside = (run.points[name] for name in run.seen if name.startswith(("embed.", "unembed.")))
     peak += 3 * max((stages[p.stage].size(p) for p in outside if p.stage in stages), default=0)
     peak += stages["blocks"].head(grad)
-    peak += min(2 * peak, MOST_UNRETURNED) if stages["blocks"].device.type == "cpu" else 0
+    peak = stages["blocks"].resident(peak)
     if not grad:
         return peak
     saved = [stage.saved(block) for stage, block in parts]
@@ -55,6 +55,10 @@ class Footprint:
 
     def size(self, point: HookPoint) -> int:
         return point.nbytes(self.layout, self.dtype)
+
+    def resident(self, n_bytes: int) -> int:
+        """What the process may take from the system for a peak of so many bytes in tensors."""
+        return n_bytes + (min(2 * n_bytes, MOST_UNRETURNED) if self.device.type == "cpu" else 0)
 
     def block(self, block: Block, grad: bool = False) -> int:
         """The peak while it runs, or with `grad` while its gradients are taken."""

@@ -13,19 +13,23 @@ class Order:
     def __init__(self, model: HookedTabularTransformer) -> None:
         self.place = {name: i for i, name in enumerate(model.running_order())}
         self.layer = dict.fromkeys(self.place, FRONT)
-        self.layer |= dict.fromkeys(model.unembed.points, len(model.blocks))
         self.sublayer: dict[str, Sublayer] = {}
-        self.outputs: list[list[str]] = []
+        blocks = [block.sublayers for block in model.blocks]
+        self.outputs = [[s.hook_out.name for s in sublayers.values()] for sublayers in blocks]
         """For each block, what each of its sublayers adds to the stream."""
         self.writes = [block.hook_write.name for block in model.blocks]
-        self._starts: dict[str, int] = {}
-        for i, block in enumerate(model.blocks):
-            self.layer |= dict.fromkeys(block.points, i)
-            self.outputs.append([sublayer.hook_out.name for sublayer in block.sublayers.values()])
-            self._starts[block.hook_write.name] = self.place[block.hook_resid_pre.name] + 1
-            for sublayer in block.sublayers.values():
-                self.sublayer |= dict.fromkeys(inside := sublayer.points, sublayer)
-                self._starts[sublayer.hook_out.name] = min(self.place[name] for name in inside)
+        self._starts = {
+            b.hook_write.name: self.place[b.hook_resid_pre.name] + 1 for b in model.blocks
+        }
+        for name, place in self.place.items():
+            stage, number, *within = name.split(".")
+            if stage == "unembed":
+                self.layer[name] = len(blocks)
+            elif stage == "blocks":
+                self.layer[name] = int(number)
+                if (sublayer := blocks[int(number)].get(within[0])) is not None:
+                    self.sublayer[name] = sublayer
+                    self._starts.setdefault(sublayer.hook_out.name, place)
 
     def first_layer(self, names: Iterable[str]) -> int:
         return min((self.layer[name] for name in names), default=len(self.writes))

@@ -246,3 +246,11 @@ def test_what_differs_only_in_case_is_not_guessed():
     with pytest.raises(InputError, match="'Yes', 'yes'.*categorical='paid'"):
         Table.from_frame(typed)
     assert Table.from_frame(typed, n_context=14, categorical="paid").y_context.nunique() == 3
+
+
+@pytest.mark.parametrize("padded", [" u", "u ", "u\t", "\u00a0u", "u\u2003"])
+def test_one_padded_cell_in_a_long_file_is_trimmed(tmp_path, padded):
+    lines = [f"{i},{padded if i == 700 else 'uv'[i % 2]},{i % 3}" for i in range(1200)]
+    (path := tmp_path / "t.csv").write_text("\n".join(["my size,kind,y", *lines]), encoding="utf-8")
+    table = Table.from_file(path)
+    assert {*table.X_context["kind"], *table.X_test["kind"]} == {"u", "v"}

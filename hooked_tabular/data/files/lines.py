@@ -69,10 +69,21 @@ class Lines:
 
 
 def _trimmed(cells: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(cells)
+    trimmed = pc.utf8_trim_whitespace(cells) if _may_be_padded(cells) else cells
     if pc.min(pc.binary_length(trimmed)).as_py():
         return trimmed
     return emptied(trimmed, pc.equal(trimmed, ""))
+
+
+def _may_be_padded(cells: pa.Array) -> bool:
+    """Whether a cell of a fresh array begins or ends in a space, a control or a non-ASCII byte."""
+    _, offsets, content = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(cells) + 1)
+    doubtful = np.flatnonzero(np.frombuffer(content or b"", np.int8, bounds[-1]) <= ord(" "))
+    if len(doubtful) > len(cells) / 100:  # then trimming is quicker than looking
+        return True
+    following = bounds.searchsorted(doubtful, side="right")
+    return bool(((bounds[following - 1] == doubtful) | (bounds[following] == doubtful + 1)).any())
 
 
 def emptied(cells: pa.Array, where: pa.Array) -> pa.Array:

@@ -1,6 +1,8 @@
 """From a path to a typed frame. The format is recognised by content."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +16,9 @@ from hooked_tabular.data.limits import check_size, require_memory
 from hooked_tabular.data.names import matching_columns
 from hooked_tabular.data.options import ReadOptions, option
 from hooked_tabular.errors import InputError, some
+
+LONG = 20_000
+"""Lines, from which columns are worth reading side by side."""
 
 SUFFIXES = (*packing.TABLE_SUFFIXES, *packing.PACKED_SUFFIXES)
 """The files that count as tables in a folder."""
@@ -106,10 +111,10 @@ def _typed(
     if len(names) == has_ids:
         raise InputError("The file has row names, and no other column.")
     chosen = {""}.union(*(matching_columns(name, names) for name in as_written))
-    columns = [
-        values.TextColumn(name, cells, body.line_numbers, options)
-        for name, cells in zip(names, body.columns, strict=True)
-    ]
+    read = partial(values.TextColumn, line_numbers=body.line_numbers, options=options)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow's casts release the interpreter
+        mapping: Callable = pool.map if len(body.line_numbers) > LONG else map
+        columns = list(mapping(read, names, body.columns))
     arrays, marks = values.typed(
         columns,
         [name in chosen for name in names],

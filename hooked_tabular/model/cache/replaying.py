@@ -187,7 +187,9 @@ class ReplayingCache(ActivationCache):
         kept = sum(map(sizes.size, points))
         if isinstance(module, Unembed):
             return 4 * kept + sizes.head(grad)
-        return kept + sizes.block(module, grad) + (sizes.saved(module) if grad else 0)
+        return (
+            kept + sizes.resident(sizes.block(module, grad)) + (sizes.saved(module) if grad else 0)
+        )
 
     def _precision_of_the_run(self) -> AbstractContextManager[object]:
         return torch.autocast(*self._autocast) if self._autocast else nullcontext()
