@@ -100,6 +100,7 @@ def test_the_most_confidently_wrong_rows_come_first(tiny, monkeypatch):
 
 
 def test_a_regressor_s_page_with_chosen_rows_and_no_labels(regressor):
+    regressor.double()  # predictions in the hundreds have only four decimals in float32
     full = make_table(n_context=8, n_classes=0)
     table = Table(full.X_context, full.y_context, full.X_test)
     rows = data_of(inspect(regressor, table, rows=[11, 9]).html)["rows"]
