@@ -34,6 +34,8 @@ class Table:
     data is copied, never modified.
     """
 
+    assumed_encoding: str = ""
+    """For a text file that was not Unicode, and whose encoding was not named: the one assumed."""
     source: str = ""
     """For a table from a file, what was detected in it; from OpenML, the task."""
     _task: Task | None = None
@@ -125,6 +127,7 @@ class Table:
         if len(y) < data.n_rows:
             notes.append(f"rows dropped for a missing target: {data.n_rows - len(y):,}")
         table.source = ", ".join(filter(None, notes))
+        table.assumed_encoding = getattr(frame, "attrs", {}).get(files.ASSUMED_ENCODING, "")
         table._task = task or targets.likely_task(y)
         table._lost_gradients = getattr(frame, "requires_grad", None) is True
         return table
@@ -225,6 +228,7 @@ class Table:
             f"Table of {len(y)} context rows, {len(self.X_test)} test rows and "
             f"{len(self.columns)} columns; {target} with {y.nunique()} values\n"
             + (f"from {self.source}\n" if self.source else "")
+            + (f"assumed to be in {self.assumed_encoding}\n" if self.assumed_encoding else "")
             + head.to_string(max_cols=6, max_colwidth=24)
         )
 

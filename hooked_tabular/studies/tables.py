@@ -131,7 +131,8 @@ def describe(table: Table, task: Task, guessed: bool) -> str:
     if guessed and y.dtype.kind in "iuf" and y.nunique() > 2 and may_be_classes(y):
         other = "regression" if task == "classification" else "classification"
         text += f", judging by those values (else pass --task {other})"
-    return f"{text}. Read as: {table.source}." if table.source else f"{text}."
+    read_as = ", ".join(filter(None, [table.source, table.assumed_encoding]))
+    return f"{text}. Read as: {read_as}." if read_as else f"{text}."
 
 
 def doubts(model: HookedTabularTransformer, table: Table) -> list[str]:

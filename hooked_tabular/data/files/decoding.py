@@ -14,6 +14,7 @@ OTHERS = (
     *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "iso8859-2", "koi8-r"),
     *("cp850", "mac-roman", "cp932", "cp949", "gb18030"),
 )
+WESTERN_NAME = "Windows-1252"
 FAR_LIKELIER = 1.7
 WESTERN_SIGNS = "[‘’“”–—…€°±²µ]|m³".encode(WESTERN)
 """Common in tables, and no evidence of any language."""
@@ -44,7 +45,7 @@ def decoded(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
             f"This is not a workbook, Parquet, or text in {tried} without NUL characters. "
             f"Name any other encoding as in {option('encoding', 'cp1251')}."
         )
-    return text, ["Windows-1252"] if assumed else []
+    return text, [WESTERN_NAME] if assumed else []
 
 
 def _refuse_other_letters(content: bytes) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from hooked_tabular.data.files import arff, packing, text, values, workbook
-from hooked_tabular.data.files.decoding import decoded
+from hooked_tabular.data.files.decoding import WESTERN_NAME, decoded
 from hooked_tabular.data.files.structure import Body, find_body
 from hooked_tabular.data.limits import check_size, require_memory
 from hooked_tabular.data.names import matching_columns
@@ -22,6 +22,7 @@ LONG = 20_000
 
 SUFFIXES = (*packing.TABLE_SUFFIXES, *packing.PACKED_SUFFIXES)
 """The files that count as tables in a folder."""
+ASSUMED_ENCODING = "assumed_encoding"
 READ_AS = "read_as"
 """The key, in a frame's `attrs`, of a line that says what was detected."""
 PARQUET, OLD_WORKBOOK = b"PAR1", b"\xd0\xcf\x11\xe0"
@@ -47,7 +48,10 @@ def read(
         raise InputError(f"Cannot read the file: {error.strerror or error}.") from None
     frame, notes = _from_bytes(content, as_written, options)
     frame = values.blank_missing(frame, options.missing)
-    frame.attrs = {READ_AS: ", ".join([*packed, *notes])}
+    detected = [note for note in notes if note != WESTERN_NAME]
+    frame.attrs = {READ_AS: ", ".join([*packed, *detected])}
+    if WESTERN_NAME in notes:
+        frame.attrs[ASSUMED_ENCODING] = WESTERN_NAME
     return frame
 
 
