@@ -1,8 +1,12 @@
 """The errors that the package raises on purpose. Each message names its cause."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+
+_subjects: ContextVar[str] = ContextVar("subjects", default="")
 
 
 class HookedTabularError(Exception):
@@ -61,11 +65,19 @@ class LeftOutWarning(UserWarning):
 
 @contextmanager
 def naming(subject: object) -> Iterator[None]:
-    """Start the message of any error about the input with what it was about."""
+    """Start any error about the input, or warning about columns, with what it was about."""
+    outer = _subjects.set(f"{_subjects.get()}{subject}: ")
     try:
         yield
     except (InputError, TooLargeError) as error:
         raise type(error)(f"{subject}: {error}") from None
+    finally:
+        _subjects.reset(outer)
+
+
+def warn_named(message: str, category: type[ColumnsWarning], stacklevel: int) -> None:
+    """`warnings.warn`, after the subjects that `naming` has set."""
+    warnings.warn(_subjects.get() + message, category, stacklevel=stacklevel + 1)
 
 
 def nearest(name: object, valid: Iterable[object]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -20,7 +19,13 @@ from hooked_tabular.data.names import match_columns
 from hooked_tabular.data.options import option
 from hooked_tabular.data.scaling import Affine, Cells, Recipe, Transform, rescale_extremes
 from hooked_tabular.data.table import Table
-from hooked_tabular.errors import ColumnsWarning, DroppedColumnsWarning, InputError, some
+from hooked_tabular.errors import (
+    ColumnsWarning,
+    DroppedColumnsWarning,
+    InputError,
+    some,
+    warn_named,
+)
 from hooked_tabular.system.devices import in_float64
 
 CONSTANT = "empty or constant in the context rows"
@@ -112,7 +117,7 @@ def _fit_columns(
     if not coders:
         raise InputError(f"No usable column. All are dropped, {'; '.join(reasons)}.")
     for reason in reasons:
-        warnings.warn(f"Dropped, {reason}.", DroppedColumnsWarning, stacklevel=CALLER)
+        warn_named(f"Dropped, {reason}.", DroppedColumnsWarning, stacklevel=CALLER)
     return coders, _matrix(cells), tuple(dropped[UNIQUE])
 
 
@@ -125,7 +130,7 @@ def _warn_about(coders: dict[Hashable, Coder], cells: Cells, y: pd.Series) -> No
         if isinstance(coder, CategoryCoder) and coder.merged
     ]
     for message in messages:
-        warnings.warn(message, ColumnsWarning, stacklevel=CALLER)
+        warn_named(message, ColumnsWarning, stacklevel=CALLER)
 
 
 def _fit_target(

@@ -16,7 +16,7 @@ from hooked_tabular.ablations import Ablation, Zero
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.effects.ablating import ablate_each
 from hooked_tabular.effects.units import UNITS, Unit, unit_coords
-from hooked_tabular.errors import InputError, check_choice
+from hooked_tabular.errors import InputError, check_choice, naming
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.sweeps import Path, Sweep
 from hooked_tabular.sweeps.stacking import stack
@@ -76,7 +76,7 @@ def causal_effects(
         for kind in kind_list
         for held in ([""] if kind == "te" else freezes)
     }
-    donors, named = [model.encode(donor) for donor in ablation.donors], by_name(table)
+    donors, named = _encoded_donors(model, ablation), by_name(table)
     options = ablation, donors, unit, coords, paths, metric, reduce, progress and named is None
     result = over_tables(partial(_effects, *options), model, named or table, client, progress)
     if named and donors:
@@ -87,6 +87,14 @@ def causal_effects(
     if isinstance(freeze, str) and "freeze" in result.dims:
         result = result.squeeze("freeze", drop=True)
     return result.assign_attrs(unit=unit, ablation=repr(ablation), freeze=", ".join(freezes))
+
+
+def _encoded_donors(model: HookedTabularTransformer, ablation: Ablation) -> list[Inputs]:
+    donors = []
+    for number, donor in enumerate(ablation.donors):
+        with naming(f"Donor {number}"):
+            donors.append(model.encode(donor))
+    return donors
 
 
 def _effects(

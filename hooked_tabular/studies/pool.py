@@ -13,10 +13,12 @@ import pandas as pd
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import (
+    ColumnsWarning,
     DroppedColumnsWarning,
     HookedTabularError,
     InputError,
     LeftOutWarning,
+    naming,
 )
 from hooked_tabular.model import HookedTabularTransformer
 from hooked_tabular.studies.subjects import Subject
@@ -48,6 +50,8 @@ class Pool:
                     del own[name]
                 else:
                     self.encoded[subject.key][name] = encoded_hash(subject.load(), table)
+                    if subject is subjects[0]:
+                        _warn_about(subject.load(), name, table)
         report_left_out(self.left_out, bool(own))
         samples = sample_tables(subjects[0].cfg.task, seed=seed) if len(own) == 1 else {}
         samples = {f"scikit-learn/{name}": table for name, table in samples.items()}
@@ -75,8 +79,8 @@ def report_left_out(reasons: Mapping[str, str], any_left: bool) -> None:
 
 
 def encode(model: HookedTabularTransformer, table: Table) -> Inputs:
-    """The report lists dropped columns, so they need no warning."""
-    with warnings.catch_warnings(action="ignore", category=DroppedColumnsWarning):
+    """Without warnings about columns, which the pool gives once for each table."""
+    with warnings.catch_warnings(action="ignore", category=ColumnsWarning):
         return model.encode(table)
 
 
@@ -89,6 +93,13 @@ def facts(model: HookedTabularTransformer, table: Table, inputs: Inputs) -> dict
         "target": str(table.y_context.name or ""),
         "dropped": list(map(str, model.layouts(inputs)["blocks"].dropped_columns)),
     }
+
+
+def _warn_about(model: HookedTabularTransformer, name: str, table: Table) -> None:
+    """The report lists dropped columns, so they need no warning."""
+    quiet = warnings.catch_warnings(action="ignore", category=DroppedColumnsWarning)
+    with quiet, naming(f"Table {name!r}"):
+        model.encode(table)
 
 
 def _unusable(model: HookedTabularTransformer, table: Table, here: bool) -> str | None:

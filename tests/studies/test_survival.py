@@ -14,7 +14,7 @@ import pytest
 from helpers import make_table
 
 from hooked_tabular import Table
-from hooked_tabular.errors import InputError, LeftOutWarning
+from hooked_tabular.errors import ColumnsWarning, InputError, LeftOutWarning
 from hooked_tabular.studies import chance, cluster, layer_dynamics, looking_glass, self_repair
 from hooked_tabular.system import memory
 
@@ -209,3 +209,14 @@ def test_the_command_takes_a_scheduler_and_several_models(command, tiny_path, tm
         5,
         2,
     ]
+
+
+def test_a_doubtful_column_is_named_once_with_its_table(tiny, tmp_path):
+    tables = make_tables(2)
+    old = tables["t1"]
+    context, test = old.X_context.assign(copy=old.y_context), old.X_test.assign(copy=old.y_test)
+    tables["t1"] = Table(context, old.y_context, test, old.y_test)
+    with pytest.warns(ColumnsWarning) as caught:
+        self_repair.run(tiny("tabpfn-v2"), tables, tmp_path, QUICK)
+    [message] = [str(one.message) for one in caught if one.category is ColumnsWarning]
+    assert message.startswith("Table 't1': Kept, but they look like copies of the target: 'copy'")

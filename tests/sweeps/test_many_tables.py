@@ -21,7 +21,7 @@ from hooked_tabular import (
     probes,
     representations,
 )
-from hooked_tabular.errors import InputError
+from hooked_tabular.errors import DroppedColumnsWarning, InputError
 from hooked_tabular.intervals import interval
 
 TABLES = {"a": make_table(), "b": make_table(14, 7, 5, 2, seed=1), "c": make_table(seed=2)}
@@ -198,3 +198,24 @@ def test_figures_draw_the_intervals(tiny):
     assert [text.get_text() for text in tokens.get_yticklabels()] == ["c0 + c1", "c2", "<label>"]
     with pytest.raises(InputError, match="one table"):
         plots.attention(attention.attended_rows(model, TABLES))
+
+
+def with_column(table, name, value):
+    context, test = (x.assign(**{name: value}) for x in (table.X_context, table.X_test))
+    return Table(context, table.y_context, test, table.y_test)
+
+
+@pytest.mark.parametrize("name", ["effects by row", "patching"])
+def test_a_warning_about_columns_names_its_table(tiny, name):
+    model, untidy = tiny("tabpfn-v2"), with_column(TABLES["b"], "flat", 1)
+    with pytest.warns(DroppedColumnsWarning) as caught:
+        ANALYSES[name](model, TABLES | {"b": untidy})
+    with pytest.warns(DroppedColumnsWarning, match="^Dropped, as empty .*'flat'") as alone:
+        model.encode(untidy)
+    assert [str(one.message) for one in caught] == [f"Table 'b': {alone[0].message}"]
+
+
+def test_a_warning_about_a_donor_says_which(tiny):
+    ablation = ablations.Resample([TABLES["c"], with_column(TABLES["b"], "flat", 1)])
+    with pytest.warns(DroppedColumnsWarning, match="^Donor 1: Dropped"):
+        effects.causal_effects(tiny("tabpfn-v2"), TABLES["a"], ablation)
