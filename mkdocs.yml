@@ -19,7 +19,15 @@ plugins:
           options:
             docstring_options: { warn_missing_types: false, returns_multiple_items: false }
             docstring_section_style: list
+            # Members that only the package calls. tests/manual/test_reference.py wants all others.
+            filters:
+              - "!^_"
+              - "!^(start|complete|embedded|run_stage|advance|finish|require_memory|running_order)$"
+              - "!^(check_(classes|column|layer|layers|shape)|blocks_of|stage_of|path|points)$"
+              - "!^(storage_bytes|filled_by|await_backward|in_run|ensemble|run_member|running)$"
+              - "!^(ranking|trials|site_in|extra_repr|solve|for_extra|mark|adapter|hooked|held|kept)$"
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_heading: true

@@ -20,10 +20,14 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.table import Table
 from hooked_tabular.errors import InputError
 
+__all__ = ["Ablation", "Mean", "Resample", "Zero", "role_means"]
+
 Vectors = Float[Tensor, "batch row token *width"]
 
 
 class Ablation(ABC):
+    """The base of the ablations that `causal_effects` takes. Subclass it for one of your own."""
+
     donors: Sequence[Table | Inputs] = ()
     """The tables that replacements come from; if none, they come from the clean run."""
 
@@ -59,7 +63,12 @@ class Mean(Ablation):
 
 
 class Resample(Ablation):
-    """Each position takes one of a donor's vectors of the same role, with replacement."""
+    """Each position takes one of a donor's vectors of the same role, with replacement.
+
+    Args:
+        donors: One table or several, which are run to give the replacements.
+        seed: Seeds the draws.
+    """
 
     def __init__(self, donors: Iterable[Table | Inputs] | Table | Inputs, seed: int = 0) -> None:
         donors = donors.values() if isinstance(donors, Mapping) else donors
@@ -78,7 +87,7 @@ class Resample(Ablation):
 
 
 def role_means(x: Vectors, layout: Layout, rows: Rows = None) -> Vectors:
-    """`rows` are those that will be replaced."""
+    """Each token's mean over the rows of each role. `rows` are those that will be replaced."""
     replaced = row_roles(layout, layout.row_indices(rows).numpy())
     for role, n_rows in (("context", layout.n_context), ("test", layout.n_test)):
         if n_rows == 1 and role in replaced:

@@ -20,7 +20,12 @@ OneRole = Literal["context", "test"] | None
 
 @dataclass(frozen=True)
 class Hooked:
-    """A table that is run with these hooks. Patching takes it wherever it takes a table."""
+    """A table that is run with these hooks. Patching takes it wherever it takes a table.
+
+    Args:
+        table: The table to run.
+        fwd_hooks: Pairs of a name and a hook, which apply to that run alone.
+    """
 
     table: Table | Inputs
     fwd_hooks: Sequence[tuple[names.NamesFilter, HookFunction]]

@@ -6,6 +6,21 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 
+__all__ = [
+    "CheckError",
+    "CheckpointError",
+    "ColumnsWarning",
+    "DroppedColumnsWarning",
+    "HookError",
+    "HookNameError",
+    "HookedTabularError",
+    "InputError",
+    "LeftOutWarning",
+    "MissingPackageError",
+    "StaleCacheError",
+    "TooLargeError",
+]
+
 _subjects: ContextVar[str] = ContextVar("subjects", default="")
 
 

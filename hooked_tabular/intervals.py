@@ -8,6 +8,8 @@ from scipy.stats import t as student
 from hooked_tabular.errors import InputError
 from hooked_tabular.sweeps.stacking import Labelled
 
+__all__ = ["interval", "reach"]
+
 STATISTICS = ("mean", "low", "high", "n")
 
 

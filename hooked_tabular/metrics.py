@@ -18,6 +18,16 @@ from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError, check_choice
 from hooked_tabular.model import HookedTabularTransformer
 
+__all__ = [
+    "log_probability",
+    "logit_margin",
+    "negative_squared_error",
+    "probability",
+    "reduce_scores",
+    "scorer",
+    "true_logit",
+]
+
 Scores = Float[Tensor, "batch test_row"]
 Classes = Int[Tensor, "batch test_row"]
 Reduce = Literal["median", "mean", "balanced"] | None
@@ -49,6 +59,7 @@ def probability(logits: Output, target: Classes) -> Scores:
 
 
 def negative_squared_error(prediction: Scores, target: Scores) -> Scores:
+    """Minus the squared error, in variances of the context's target. A regressor's default."""
     if not target.is_floating_point():
         raise InputError("This metric scores quantities, and the model is a classifier.")
     return -(prediction - target).square()

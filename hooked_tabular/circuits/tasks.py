@@ -28,7 +28,12 @@ Rule = Callable[[Cells, np.random.Generator], np.ndarray]
 
 
 class Aligned(NamedTuple):
-    """Clean tables, and at the same place in the second list each one's corrupt table."""
+    """Clean tables, and at the same place in the second list each one's corrupt table.
+
+    Attributes:
+        tables: The clean tables.
+        corrupt: The corrupt ones.
+    """
 
     tables: list[Table]
     corrupt: list[Table]

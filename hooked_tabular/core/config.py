@@ -11,10 +11,21 @@ TASKS: tuple[Task, ...] = ("classification", "regression")
 
 @dataclass(kw_only=True)
 class ModelConfig:
-    """Sizes describe `blocks`, the stack that feeds the head."""
+    """Sizes describe `blocks`, the stack that feeds the head.
+
+    Attributes:
+        task: "classification" or "regression".
+        n_layers: The number of blocks.
+        d_model: The width of the stream.
+        n_heads: The heads of each attention.
+        d_head: The width of each head.
+        d_mlp: The neurons of each MLP.
+    """
 
     family: ClassVar[str]
+    """The name of the family that builds this config."""
     changeable: ClassVar[tuple[str, ...]] = ("seed", "temperature", "column_transform")
+    """The fields that may be set after the config is made."""
 
     task: Task
     n_layers: int

@@ -93,6 +93,11 @@ class HookPoint:
             a branch computes on its way, or "scores" and "pattern" for attention's weights.
         stage: The stage whose layout applies, if that is not the one which the point is in.
         sizes: The length of each axis that does not depend on the table.
+
+    Attributes:
+        name: Its full name, such as "blocks.3.mlp.hook_out".
+        axes: The names of the activation's axes, as a tuple.
+        ctx: A dictionary for your hooks to keep things in, until `reset_hooks`.
     """
 
     name: str = ""

@@ -21,6 +21,7 @@ class Positions:
     """Rows by their places on the row axis: thinking rows, then context rows, then test rows."""
 
     places: Indices
+    """One position, or a list, slice or boolean mask of them."""
 
 
 class Ids:

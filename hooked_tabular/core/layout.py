@@ -45,8 +45,11 @@ class Layout:
     """
 
     n_batch: int
+    """The number of tables in the batch."""
     n_context: int
+    """The number of context rows."""
     n_test: int
+    """The number of test rows."""
     columns: tuple[Hashable, ...]
     """Every column of the user's table, dropped ones included."""
     token_columns: tuple[tuple[Hashable, ...], ...]
@@ -64,12 +67,17 @@ class Layout:
     member: int | None = None
     """Inside an attached estimator, the number of the ensemble member that is running."""
     stage: str = "blocks"
+    """The stack of blocks that this describes."""
     dropped_columns: tuple[Hashable, ...] = ()
     """The columns that the network does not see."""
     n_thinking: int = 0
+    """The number of thinking rows."""
     n_inducing: int = 0
+    """In a column stage, the number of learned points that gather from the context."""
     n_cls: int = 0
+    """The number of CLS tokens."""
     has_label: bool = True
+    """Whether this stage has a label token."""
 
     def __repr__(self) -> str:
         member = "" if self.member is None else f", ensemble member {self.member}"
@@ -103,45 +111,54 @@ class Layout:
 
     @property
     def n_keys(self) -> int:
-        """The rows that sample attention reads: thinking, then context."""
+        """The number of rows that sample attention reads: thinking, then context."""
         return self.n_thinking + self.n_context
 
     @property
     def n_rows(self) -> int:
+        """The length of the row axis: thinking, context and test rows."""
         return self.n_keys + self.n_test
 
     @property
     def n_tokens(self) -> int:
+        """The length of the token axis: CLS, feature and label tokens."""
         return self.n_cls + len(self.token_columns) + self.has_label
 
     @property
     def thinking_rows(self) -> slice:
+        """The learned rows that some models put before the context."""
         return slice(0, self.n_thinking)
 
     @property
     def context_rows(self) -> slice:
+        """The labelled rows."""
         return slice(self.n_thinking, self.n_keys)
 
     @property
     def test_rows(self) -> slice:
+        """The rows to predict."""
         return slice(self.n_keys, self.n_rows)
 
     @property
     def cls_tokens(self) -> slice:
+        """The learned tokens that gather a row's cells, in a row stage."""
         return slice(0, self.n_cls)
 
     @property
     def feature_tokens(self) -> slice:
+        """The tokens that were embedded from columns."""
         return slice(self.n_cls, self.n_cls + len(self.token_columns))
 
     @property
     def label_token(self) -> int:
+        """The token that holds a context row's label, and a test row's prediction."""
         if not self.has_label:
             raise InputError("This stage has no label token.")
         return self.n_tokens - 1
 
     @property
     def token_labels(self) -> list[str]:
+        """A name for each token, such as "age + income" or "<label>"."""
         labels = [f"<cls {i}>" for i in range(self.n_cls)]
         labels += [" + ".join(map(str, group)) for group in self.token_columns]
         return [*labels, "<label>"] if self.has_label else labels

@@ -38,6 +38,7 @@ class Report:
     errors: dict[str, float]
     """The largest absolute difference among each promise's comparisons."""
     faults: dict[str, list[str]]
+    """For each promise that failed, what went wrong."""
     skipped: dict[str, str]
     """The promises that do not apply to this model, and why."""
 

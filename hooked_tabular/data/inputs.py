@@ -26,11 +26,15 @@ class Inputs:
     x: Float[Tensor, "batch row column"]
     """Context rows first, then test rows."""
     y_context: Labels
+    """The context's labels, as `[batch, context_row]`."""
     y_test: Labels | None = None
+    """The test rows' labels, for scoring. The network never sees them."""
     categorical: Sequence[int] = ()
     """The columns of `x` that hold category codes."""
     encoding: Encoding | None = None
+    """What `model.encode` fitted, which leads back to the table's columns, classes and units."""
     row_ids: np.ndarray | None = None
+    """The table's own id of each row, if these came from a table."""
 
     def __post_init__(self) -> None:
         for name in ("x", "y_context", "y_test"):
@@ -59,10 +63,12 @@ class Inputs:
 
     @property
     def n_context(self) -> int:
+        """The number of context rows."""
         return self.y_context.shape[1]
 
     @property
     def n_test(self) -> int:
+        """The number of test rows."""
         return self.x.shape[1] - self.n_context
 
     @property
@@ -77,6 +83,7 @@ class Inputs:
 
     @property
     def test_ids(self) -> np.ndarray:
+        """The `ids` of the test rows."""
         return self.ids[self.n_context :]
 
     def test_places(self, ids: Iterable[Hashable]) -> list[int]:
@@ -135,6 +142,7 @@ class Inputs:
         return replace(self, y_test=labels[None].to(self.x.device))
 
     def to(self, device: torch.device | str, copy: bool = False) -> Inputs:
+        """The same inputs on another device."""
         parts = {"x": self.x, "y_context": self.y_context, "y_test": self.y_test}
         moved: dict[str, Any] = {
             name: x.to(device, copy=copy) for name, x in parts.items() if x is not None

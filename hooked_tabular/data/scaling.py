@@ -30,7 +30,9 @@ class Recipe:
     """The steps that a family applies, in float64, to the columns and to a regression target."""
 
     steps: tuple[Step, ...]
+    """Each takes the context's cells, and returns the transform that it fitted to them."""
     target: Callable[[Cells], Affine]
+    """The same for a regression target, such as `standardise`."""
     reads_gaps: bool = False
     """Whether the network is told which cells are missing, so that gaps alone can inform it."""
     unknown_category: float = nan
@@ -39,8 +41,12 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Affine:
+    """A fitted transform, `(x - centre) / scale`, which can be undone."""
+
     centre: PerColumn
+    """What is subtracted from each column."""
     scale: PerColumn
+    """What each column is then divided by."""
 
     def __call__(self, x: Cells) -> Cells:
         return (x - self.centre) / self.scale
@@ -68,17 +74,19 @@ def extremes(x: Cells) -> tuple[PerColumn, PerColumn]:
 
 
 def standardise(context: Cells, eps: float = 0.0, if_constant: float = 1.0) -> Affine:
+    """Subtract the mean, and divide by the population deviation plus `eps`."""
     mean, std = moments(context)
     return Affine(mean, torch.where(std > 0, std + eps, if_constant))
 
 
 def standardise_sample(context: Cells, eps: float) -> Affine:
-    """With the sample deviation."""
+    """`standardise`, with the sample deviation."""
     mean, std = moments(context, correction=1)
     return Affine(mean, std + eps)
 
 
 def min_max(context: Cells) -> Affine:
+    """Map the context's range to [0, 1]."""
     low, high = extremes(context)
     return Affine(low, high - low)
 
@@ -109,10 +117,12 @@ def impute_mean(context: Cells) -> Transform:
 
 
 def infinite_as_missing(context: Cells) -> Transform:
+    """Turn infinite cells into NaN."""
     return partial(_fill, value=nan)
 
 
 def clip(context: Cells, limit: float) -> Transform:
+    """Limit cells to ±`limit`."""
     return partial(torch.clamp, min=-limit, max=limit)
 
 

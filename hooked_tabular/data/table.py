@@ -32,6 +32,13 @@ class Table:
     Text, boolean and category columns are categorical; `categorical` names others that are, and
     `drop` those to leave out. Either may be a boolean mask. Labels go with rows by position. The
     data is copied, never modified.
+
+    Attributes:
+        X_context: The context rows' cells, as a pandas frame whose index holds their ids.
+        y_context: Their labels, as a pandas series.
+        X_test: The cells of the rows to predict.
+        y_test: Their labels, or None. Only scoring needs them.
+        categorical: The columns that were named as categorical.
     """
 
     assumed_encoding: str = ""
@@ -207,6 +214,7 @@ class Table:
 
     @property
     def columns(self) -> tuple[Hashable, ...]:
+        """The columns' names, without the target."""
         return tuple(self.X_context.columns)
 
     @property
@@ -215,6 +223,7 @@ class Table:
         return self.X_context.index.append(self.X_test.index).to_numpy()
 
     def copy(self) -> Table:
+        """A copy that shares no data with this table."""
         return deepcopy(self)
 
     def check_column(self, name: Hashable) -> None:

@@ -12,7 +12,9 @@ from hooked_tabular.core.run import Edit
 from hooked_tabular.errors import InputError
 
 Unit = Literal["layer", "sublayer", "head"]
+"""What `causal_effects` ablates at a time."""
 UNITS = ("layer", "sublayer", "head")
+"""The values of `Unit`, from the coarsest to the finest."""
 
 
 class Part(NamedTuple):

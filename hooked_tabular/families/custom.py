@@ -47,13 +47,17 @@ class CustomConfig(ModelConfig):
     final_norm: Literal[True, False, None] = None
     """Whether the head has a norm. By default a pre-norm model's has."""
     norm_kind: Literal["layer", "rms"] = "layer"
+    """LayerNorm or RMSNorm."""
     norm_eps: float = 1e-5
+    """What a norm adds to the variance."""
     norm_affine: bool = True
     """Whether a norm has a weight, and with `bias` a LayerNorm has a bias."""
     bias: bool = True
     """Whether the blocks have biases."""
     activation: Activation = "gelu"
+    """That of the MLPs and the head: "gelu", "gelu_tanh", "relu" or "silu"."""
     gated_mlp: bool = False
+    """Whether an MLP multiplies its activation by a second linear map."""
     test_reads: TestReads = "same"
     """The keys and values that test rows read: "same", "first head" or "own weights"."""
     decoder: Literal["mlp", "linear"] = "mlp"
@@ -193,6 +197,7 @@ class CustomFamily(Family[Config]):
         return CellEmbed(cfg, cfg.columns_per_token)
 
     def norm(self, cfg: Config) -> NormStyle:
+        """The kind of norm that the config describes."""
         bias = cfg.norm_affine and cfg.bias and cfg.norm_kind == "layer"
         return NormStyle(cfg.norm_kind, cfg.norm_eps, cfg.norm_affine, bias)
 

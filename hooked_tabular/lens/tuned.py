@@ -108,6 +108,7 @@ class TunedLens:
 
     @classmethod
     def load(cls, path: str | Path, model: HookedTabularTransformer) -> TunedLens:
+        """Open a saved lens. It is refused if it was fitted to another model."""
         lens = cls(model)
         tensors, fields = FORMAT.read_tensors(Path(path))
         lens.model_hash = str(fields.get("model"))

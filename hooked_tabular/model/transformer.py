@@ -32,17 +32,55 @@ from hooked_tabular.system.devices import Device, choose_device
 
 
 class HookedTabularTransformer(Network):
-    """A tabular foundation model whose every activation can be read and replaced."""
+    """A tabular foundation model whose every activation can be read and replaced.
+
+    Load one with `from_pretrained`, or pass a config for random weights. It is a torch module.
+
+    Attributes:
+        cfg: Its config, with the task and the sizes.
+        device: Where its weights are.
+        dtype: Their precision.
+        stages: The names of its stacks of blocks, in running order. The last is "blocks".
+        embed: The module that makes the first stream.
+        unembed: The head. `model.unembed(resid, layout)` gives the output for a final stream.
+    """
 
     checkpoint: Path | None = None
     """The file that the weights were read from."""
     _hashed: tuple[bytes, str] | None = None
 
-    W_Q, W_K, W_V, W_O = (
-        weight_views.stacked(name, "Test rows may meet other weights: multiply with `QK` and `OV`.")
-        for name in ("W_Q", "W_K", "W_V", "W_O")
-    )
-    W_in, W_out = map(weight_views.stacked, ("W_in", "W_out"))
+    @property
+    def W_Q(self) -> dict[str, Float[Tensor, "layer head d_model d_head"]]:
+        """`W_Q[sublayer]` is a copy of that attention's query weights, for every layer.
+
+        Test rows may meet other weights than these, so take products from `QK` and `OV`.
+        """
+        return weight_views.stacked(self, "W_Q")
+
+    @property
+    def W_K(self) -> dict[str, Float[Tensor, "layer head d_model d_head"]]:
+        """The key weights, as for `W_Q`."""
+        return weight_views.stacked(self, "W_K")
+
+    @property
+    def W_V(self) -> dict[str, Float[Tensor, "layer head d_model d_head"]]:
+        """The value weights, as for `W_Q`."""
+        return weight_views.stacked(self, "W_V")
+
+    @property
+    def W_O(self) -> dict[str, Float[Tensor, "layer head d_head d_model"]]:
+        """The weights that map each head's output to the stream, as for `W_Q`."""
+        return weight_views.stacked(self, "W_O")
+
+    @property
+    def W_in(self) -> dict[str, Float[Tensor, "layer d_model d_mlp"]]:
+        """`W_in[sublayer]` is a copy of that MLP's input weights, for every layer."""
+        return weight_views.stacked(self, "W_in")
+
+    @property
+    def W_out(self) -> dict[str, Float[Tensor, "layer d_mlp d_model"]]:
+        """The weights that map an MLP's neurons to the stream, as for `W_in`."""
+        return weight_views.stacked(self, "W_out")
 
     @property
     def QK(self) -> dict[str, weight_views.ByRole]:

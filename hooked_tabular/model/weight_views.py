@@ -14,16 +14,13 @@ from hooked_tabular.system import memory
 Product = Float[Tensor, "layer head d_model d_model"]
 
 
-def stacked(weight: str, note: str = "") -> property:
-    def stack(model: Network) -> dict[str, Tensor]:
-        return {
-            name: torch.stack([getattr(b.sublayers[name], weight).detach() for b in model.blocks])
-            for name, sublayer in model.blocks[0].sublayers.items()
-            if hasattr(sublayer, weight)
-        }
-
-    doc = f"For each sublayer that has one, `{weight}` stacked over layers. {note}"
-    return property(stack, doc=doc.strip())
+def stacked(model: Network, weight: str) -> dict[str, Tensor]:
+    """For each sublayer that has this weight, its copies stacked over layers."""
+    return {
+        name: torch.stack([getattr(b.sublayers[name], weight).detach() for b in model.blocks])
+        for name, sublayer in model.blocks[0].sublayers.items()
+        if hasattr(sublayer, weight)
+    }
 
 
 def products(model: Network, which: str) -> dict[str, "ByRole"]:

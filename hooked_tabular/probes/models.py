@@ -35,10 +35,12 @@ class Ridge(Probe):
     """
 
     penalties: tuple[float, ...] = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 1e3)
-    """Per training row."""
+    """The penalties to try, per training row."""
     classify = False
+    """It predicts quantities."""
 
     def fit(self, x: Features, y: np.ndarray, tune: Mask, seed: int) -> Predictor:
+        """A predictor fitted on all rows, with the penalty chosen on the rows of `tune`."""
         weights, intercept = self.solve(x, y, tune)
         return lambda features: features @ weights + intercept
 
@@ -64,9 +66,12 @@ class Logistic(Probe):
     """Logistic regression, with the `C` that does best on the tuning rows."""
 
     strengths: tuple[float, ...] = (0.01, 1)
+    """The values of `C` to try."""
     classify = True
+    """It predicts classes."""
 
     def fit(self, x: Features, y: np.ndarray, tune: Mask, seed: int) -> Predictor:
+        """A predictor fitted on all rows, with `C` chosen on the rows of `tune`."""
         model = LogisticRegression(solver="newton-cg", tol=1e-3, max_iter=500, warm_start=True)
         x, best = x.astype(np.float32), self.strengths[0]
         if set(y[~tune]) == set(y):
@@ -80,7 +85,13 @@ class Logistic(Probe):
 
 @dataclass(frozen=True)
 class MLP(Probe):
-    """`depth` hidden ReLU layers, trained until the score on a tenth of its rows stops rising."""
+    """`depth` hidden ReLU layers, trained until the score on a tenth of its rows stops rising.
+
+    Args:
+        width: The neurons of each hidden layer.
+        classify: Whether the target holds classes.
+        max_epochs: A probe that has not converged by then is an error.
+    """
 
     depth: int = 1
     width: int = 64
@@ -92,6 +103,7 @@ class MLP(Probe):
             raise InputError("An MLP needs a hidden layer. For none, use Ridge() or Logistic().")
 
     def fit(self, x: Features, y: np.ndarray, tune: Mask, seed: int) -> Predictor:
+        """A predictor. It sets aside rows of its own, and so ignores `tune`."""
         network = (MLPClassifier if self.classify else MLPRegressor)(
             hidden_layer_sizes=(self.width,) * self.depth,
             learning_rate_init=3e-3,

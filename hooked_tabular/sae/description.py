@@ -22,6 +22,7 @@ class Description:
     """A dictionary's latents, or an MLP's neurons, in the terms of some tables."""
 
     site: Site
+    """Where the units are, with the rows and tokens that were read."""
     unit: str
     """Either "latent" or "neuron", which is also the name of that dimension and column."""
     top: pd.DataFrame
@@ -33,8 +34,9 @@ class Description:
     Over concept: its mean `overall`, and as `chance` the largest correlation, of either sign, that
     any unit has with it in 19 shuffles of its rows. Over unit: the `frequency` of firing."""
     n_vectors: int
+    """How many vectors were read, over all tables."""
     tables: Any
-    """By name."""
+    """The tables that were read, by name."""
     concept_columns: Mapping[str, Hashable]
     """The column that a concept is about, if there is one."""
 

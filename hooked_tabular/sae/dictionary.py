@@ -66,9 +66,13 @@ class Dictionary(nn.Module):
     """
 
     W_enc: Float[Tensor, "d_in latent"]
+    """The encoder's weights."""
     b_enc: Float[Tensor, " latent"]
+    """The encoder's bias."""
     W_dec: Float[Tensor, "latent d_out"]
+    """Each latent's direction in the activation."""
     b_dec: Float[Tensor, " d_out"]
+    """The decoder's bias."""
     threshold: Float[Tensor, " latent"]
 
     def __init__(
@@ -110,6 +114,7 @@ class Dictionary(nn.Module):
 
     @property
     def n_latents(self) -> int:
+        """The number of latents."""
         return len(self.W_dec)
 
     @property
@@ -135,6 +140,7 @@ class Dictionary(nn.Module):
         return self._own(latents, self.n_latents, "latents") @ self.W_dec + self.b_dec
 
     def forward(self, x: Float[Tensor | np.ndarray, "... d_in"]) -> Float[Tensor, "... d_out"]:
+        """The rebuilt vectors: `decode(encode(x))`."""
         return self.decode(self.encode(x))
 
     def moved(self, model: HookedTabularTransformer | None = None, **place: Any) -> Dictionary:

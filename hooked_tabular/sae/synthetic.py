@@ -17,6 +17,12 @@ class PriorTables(Sequence[Inputs]):
     """A list of synthetic tables, encoded for the model, that holds none of them in memory.
 
     Each has 2 to `most_columns` columns. Another `seed` gives other tables, to hold out.
+
+    Args:
+        model: The model that they are encoded for.
+        n_tables: How many there are.
+        n_context: The context rows of each.
+        n_test: The test rows of each.
     """
 
     model: HookedTabularTransformer

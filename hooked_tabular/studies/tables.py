@@ -17,6 +17,8 @@ from hooked_tabular.data.targets import may_be_classes
 from hooked_tabular.errors import ColumnsWarning, InputError, TooLargeError, check_choice, some
 from hooked_tabular.model import HookedTabularTransformer
 
+__all__ = ["from_files", "from_openml", "one_task", "sample_tables"]
+
 NamedTables = Mapping[str, Table | Exception]
 """By name. An error stands for a table that could not be read, which the study will report."""
 

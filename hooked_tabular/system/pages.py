@@ -11,6 +11,7 @@ class Page:
     """A self-contained page. A notebook displays it, and `save` writes it."""
 
     html: str
+    """The whole page, as text."""
     mark: str
     """How every page of its kind begins."""
 

@@ -25,7 +25,13 @@ Groups = tuple[tuple[Hashable, ...], ...]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A publisher's file, read but not yet understood."""
+    """A publisher's file, read but not yet understood.
+
+    Attributes:
+        config: The settings that the file holds.
+        tensors: Its tensors, under the publisher's names.
+        architecture: The architecture's name, in files that give one.
+    """
 
     config: Mapping[str, Any]
     tensors: Mapping[str, Tensor]

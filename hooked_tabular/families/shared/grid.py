@@ -23,6 +23,7 @@ class GridEmbed(Embed):
     """
 
     position: nn.Linear
+    """With column codes, the map from a code to the stream, which the subclass makes."""
     code_device: torch.device | str = "cpu"
     """Where codes are drawn. Each kind of device has a generator of its own."""
 
@@ -37,17 +38,17 @@ class GridEmbed(Embed):
         self.hook_label = HookPoint("batch row d_model", d_model=cfg.d_model)
 
     @abstractmethod
-    def embed_features(
-        self, inputs: Inputs
-    ) -> Float[Tensor, "batch row feature_token d_model"]: ...
+    def embed_features(self, inputs: Inputs) -> Float[Tensor, "batch row feature_token d_model"]:
+        """A vector for each group of columns, in the context rows and the test rows."""
 
     @abstractmethod
-    def embed_labels(self, inputs: Inputs) -> Float[Tensor, "batch row d_model"]: ...
+    def embed_labels(self, inputs: Inputs) -> Float[Tensor, "batch row d_model"]:
+        """A vector for each context row's label, and for each test row's unknown one."""
 
     def draw_codes(
         self, n_tokens: int, generator: torch.Generator
     ) -> Float[Tensor, "token d_code"]:
-        """Drawn in float32: another dtype would give other numbers."""
+        """The column codes. They are drawn in float32: another dtype would give other numbers."""
         shape = (n_tokens, self.position.in_features)
         return torch.randn(shape, generator=generator, dtype=torch.float32, device=generator.device)
 

@@ -14,7 +14,12 @@ INTO_HEADS = "(head d_head) d_model -> head d_model d_head"
 
 @dataclass(frozen=True)
 class Key:
-    """One stored tensor. Several targets share its first axis; none means that it is unused."""
+    """One stored tensor. Several targets share its first axis; none means that it is unused.
+
+    Attributes:
+        source: The tensor's name in the file.
+        targets: Its names in our `state_dict`.
+    """
 
     source: str
     targets: Sequence[str]

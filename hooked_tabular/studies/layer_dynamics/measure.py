@@ -29,9 +29,14 @@ FROM_DONOR = "resampled from a donor"
 
 @dataclass(frozen=True)
 class Settings:
+    """The choices that a study's numbers depend on."""
+
     seed: int = 0
+    """Seeds every random draw."""
     lens_tables: int = 200
+    """The synthetic tables that the lens is tuned on."""
     lens_steps: int = 300
+    """The steps that it is tuned for."""
 
 
 def score_name(task: str) -> str:

@@ -37,15 +37,18 @@ BOUNDS = {
 
 @dataclass(frozen=True)
 class Study:
+    """What `run` returns. The files are in the folder that it was given."""
+
     results: pd.DataFrame
     """One line per table, experiment, panel, series and x, as in `results.csv`."""
     report: Path
+    """The path of `report.html`."""
     left_out: dict[str, str]
     """The tables that have no result, and why."""
     at_chance: dict[str, str]
     """The tables that have a result but are not pooled, and why."""
     findings: Findings | None
-    """None if every table is at chance."""
+    """The report's sentences on each experiment; None if every table is at chance."""
 
     @property
     def answer(self) -> list[str]:

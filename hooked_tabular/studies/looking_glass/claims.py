@@ -25,12 +25,18 @@ CONTROLS = {
 
 @dataclass(frozen=True)
 class Claim:
+    """One of the paper's claims, and what this model makes of it."""
+
     experiment: str
+    """The experiment that tests it."""
     paper: str
+    """What the paper says."""
     outcome: str
     """It agrees only if the paper's pattern is there and no control explains it."""
     showed: str
+    """What was measured here."""
     controls: str
+    """What the controls gave."""
 
     @property
     def agrees(self) -> bool | None:

@@ -33,13 +33,18 @@ LENS, PROBED, RANDOM = "logit lens", "probed direction", "random direction"
 
 @dataclass(frozen=True)
 class Settings:
+    """The choices that a study's numbers depend on."""
+
     n_seeds: int = 3
+    """How many times each experiment is repeated."""
     seed: int = 0
     """The first of the seeds."""
     n_context: int = 1000
+    """The context rows of each table."""
     n_test: int = 1000
-    """The intermediates use half of each, and each separate fit a tenth."""
+    """Its test rows. The intermediates use half of both kinds, and each separate fit a tenth."""
     max_probe_depth: int = 5
+    """The most hidden layers that a probe is given."""
 
     def __post_init__(self) -> None:
         if min(self.n_context, self.n_test) < 100 or min(self.n_seeds, self.max_probe_depth) < 1:

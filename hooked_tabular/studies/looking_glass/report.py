@@ -38,10 +38,14 @@ FIGURES = {
 
 @dataclass(frozen=True)
 class Study:
+    """What `run` returns. The files are in the folder that it was given."""
+
     results: pd.DataFrame
     """One line per experiment, seed, panel, series and x, as in `results.csv`."""
     claims: list[Claim]
+    """Each of the paper's claims with its outcome, as in `claims.csv`."""
     report: Path
+    """The path of `report.html`."""
     answer: list[str]
     """The sentences that the report opens with."""
 

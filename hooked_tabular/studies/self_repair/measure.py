@@ -18,13 +18,18 @@ from hooked_tabular.studies.pool import encode, facts
 
 @dataclass(frozen=True)
 class Settings:
+    """The choices that a study's numbers depend on."""
+
     n_donors: int = 8
+    """The most donors for each table."""
     seed: int = 0
+    """Seeds the choice of donors, the resampling and the shuffles."""
     threshold: float = 0.1
     """The size, as a share of the clean score, from which an effect counts."""
     n_resamples: int = 2000
     """Shuffles behind each level of chance."""
     unit: effects.Unit = "layer"
+    """What is ablated at a time: "layer", "sublayer" or "head"."""
 
     def __post_init__(self) -> None:
         check_choice("unit", self.unit, effects.UNITS)

@@ -41,10 +41,14 @@ GLOSSARY: dict[str, object] = {
 
 @dataclass(frozen=True)
 class Study:
+    """What `run` returns. The files are in the folder that it was given."""
+
     effects: pd.DataFrame
     """One line per table and unit, as in `effects.csv`."""
     verdict: Verdict
+    """The conclusion that the report opens with."""
     report: Path
+    """The path of `report.html`."""
     left_out: dict[str, str]
     """The tables that have no result, and why."""
     at_chance: dict[str, str]

@@ -25,8 +25,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns."""
+
     studies: dict[str, Study]
+    """Each model's own study, by its name."""
     report: Path
+    """The path of the report that sets them side by side."""
     left_out: dict[str, str]
     """The tables that some model has no result for, and why."""
 

@@ -26,22 +26,33 @@ MEANINGS = {
 
 @dataclass(frozen=True)
 class Check:
+    """One of the verdict's three questions, with its answer."""
+
     question: str
+    """The question, as the report asks it."""
     passed: bool
+    """Whether the answer is yes."""
     evidence: str
+    """The numbers behind the answer, in sentences."""
     tested: bool = True
     """False if there was nothing to test."""
 
     @property
     def answer(self) -> str:
+        """The answer in words: yes, no, or not tested."""
         return "Yes." if self.passed else "No." if self.tested else "Not tested."
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The study's conclusion."""
+
     headline: str
+    """The outcome, in one sentence."""
     explanation: str
+    """What that means, in plain words."""
     checks: tuple[Check, ...] = ()
+    """The three checks, or none if there are too few tables."""
 
 
 def judge(summary: Summary, unit: str = "layer") -> Verdict:
