@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hooked_tabular.model.cache import ActivationCache
     from hooked_tabular.upstream.estimators import attach, estimator_for
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ActivationCache",
     "CustomConfig",
