@@ -96,6 +96,15 @@ def test_a_hundred_columns_are_all_named_and_no_names_overlap(tiny):
     assert min(box.x0 for box in boxes) >= 0
 
 
+def test_every_column_of_a_token_is_named(tiny):
+    columns = [f"units of the second semester ({kind})" for kind in "abcde"]
+    table = named(make_table(n_columns=5), columns, "abc")
+    result = attention.column_attention(tiny("tabicl-v2"), table)
+    labels = drawn(plots.attention(result)).axes[0].get_yticklabels()
+    assert " + ".join(columns[i] for i in (1, 2, 4)) in [label.get_text() for label in labels]
+    assert min(label.get_window_extent().x0 for label in labels) >= 0
+
+
 def test_names_are_never_read_as_mathematics(tiny, table):
     model, table = tiny("mitra"), named(table, [BAD_MATHS, "b", "c"], [BAD_MATHS, "_low", "z"])
     result = patched(model, table, "hook_resid_pre", ("layer", "token"))
