@@ -51,7 +51,7 @@ class MissingPackageError(HookedTabularError, ImportError):
 
     @classmethod
     def for_extra(cls, purpose: str, extra: str) -> "MissingPackageError":
-        return cls(f'{purpose} need an extra. In the clone, run: pip install ".[{extra}]"')
+        return cls(f'{purpose} need an extra. Run: pip install "hooked-tabular[{extra}]"')
 
 
 class CheckError(HookedTabularError, AssertionError):

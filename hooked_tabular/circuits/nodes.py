@@ -28,7 +28,10 @@ from hooked_tabular.system import checksums
 
 BY = (*selection.UNITS, "token", "role")
 """What a hook point can be split into nodes by. A point that lacks one is not split by it."""
-COARSER = 'Use tables with the same columns, or leave "token" out of by.'
+COARSER = (
+    'Use tables with the same columns, or leave "token" out of by. If a column is dropped as '
+    "constant in only some of the tables, pass it in drop= to them all."
+)
 
 
 def node_point(sublayer: Sublayer) -> HookPoint:

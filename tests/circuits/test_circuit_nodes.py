@@ -238,7 +238,7 @@ def test_tables_must_put_their_columns_in_the_same_tokens(tiny):
 
     model, shuffle = tiny(), corruptions.shuffle_labels
     circuit, wide = quick(model), make_table(n_columns=7)
-    with pytest.raises(InputError, match="Table 0: Its 5 tokens"):
+    with pytest.raises(InputError, match="Table 0: Its 5 tokens.*pass it in drop="):
         circuits.faithfulness(circuit, model, wide, shuffle)
     with pytest.raises(InputError, match="'c0', 'c2' are in other tokens"):
         circuits.faithfulness(circuit, model, rearranged(lambda x: x.iloc[:, ::-1]), shuffle)
