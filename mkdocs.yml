@@ -34,34 +34,37 @@ plugins:
             show_labels: false
             show_source: false
 nav:
-  - Start: index.md
-  - Coming from TransformerLens: transformerlens.md
-  - Using a model:
+  - Start:
+      - Overview: index.md
       - tables.md
       - files.md
-      - hooks.md
-      - estimators.md
-      - own-model.md
-  - Analyses:
+      - transformerlens.md
+  - Explain a prediction:
+      - page.md
       - influence.md
+  - Find a mechanism:
+      - hooks.md
       - effects.md
       - patching.md
       - circuits.md
       - lenses-and-probes.md
       - dictionaries.md
-      - many-tables.md
       - sweeps.md
       - pictures.md
-  - Studies:
+  - Run a study:
+      - many-tables.md
       - studies.md
       - long-studies.md
-  - Reference:
+  - Bring a model:
       - models.md
       - bundled-models.md
-      - performance.md
+      - estimators.md
+      - own-model.md
+  - Look up:
       - limits.md
+      - performance.md
       - "API: models and data": api/core.md
       - "API: analyses": api/analyses.md
       - "API: your own model": api/custom.md
       - "API: figures and studies": api/studies.md
-  - contributing.md
+      - contributing.md
