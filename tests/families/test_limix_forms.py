@@ -43,6 +43,23 @@ def test_a_current_file_does_not_clip_outliers(current, tiny):
     assert gap(model(inputs), tiny("limix-16m")(inputs)) > 10 * CLEARLY
 
 
+@pytest.mark.parametrize(
+    "field",
+    [{"arch_version": version} for version in ("1.0", "V1.1", 1.0, "", None)]
+    + [{"cls_random_mapping": False}],
+    ids=str,
+)
+def test_a_field_that_the_publisher_reads_outside_its_network_is_accepted(current, field):
+    model = current("limix-2m", edit=lambda config: config.update(field))
+    assert model.cfg == current("limix-2m").cfg
+
+
+@pytest.mark.parametrize("version", ["2.0", "v2", 2.0, "10.0"])
+def test_a_later_architecture_is_refused_as_such(current, version):
+    with pytest.raises(CheckpointError, match="arch_version=.*LimiX-2"):
+        current("limix-2m", edit=lambda config: config.update(arch_version=version))
+
+
 def layer(config):
     return config["model_structure_config"]["layers"][1]
 
@@ -53,6 +70,7 @@ def layer(config):
         ("limix-16m", "pre_norm", lambda config: layer(config).pop("pre_norm")),
         ("limix-16m", "arch", lambda config: layer(config).update(arch="smf")),
         ("limix-16m", "something_new", lambda config: layer(config).update(something_new=1)),
+        ("limix-16m", "cls_random_mapping", lambda config: config.update(cls_random_mapping=True)),
         ("limix-16m", "num_buckets", lambda config: config.update(num_buckets=5000)),
         (
             "limix-2m",

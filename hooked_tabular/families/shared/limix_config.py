@@ -44,6 +44,7 @@ CURRENT_SWITCHES = {
     "cls_y_decoder_type": "original",
     "reg_y_mse_decoder_type": "original",
     "num_target_tokens": 0,
+    "cls_random_mapping": False,  # read by the publisher's predictor, not by its loader
 }
 WITHOUT_EFFECT = (
     # Training and placement.
@@ -84,9 +85,10 @@ def is_current(config: Mapping[str, Any]) -> bool:
 
 def read_config(config: Mapping[str, Any], task: Task | None) -> LimiXConfig:
     """A switch that is absent has the value that upstream's loader gives it."""
+    fields, classify, current = Fields(config), task == "classification", is_current(config)
+    _check_version(fields.take("arch_version", None))
     if task is None:
         raise CheckpointError('it holds both heads, so pass task="classification" or "regression"')
-    fields, classify, current = Fields(config), task == "classification", is_current(config)
     d_model, n_heads = fields.take("embed_dim"), fields.take("nhead")
     n_classes = fields.section("decoder_config").take("num_classes")
     _check_label_embedding(fields.section("encoder_config_y"), d_model, n_classes)
@@ -129,6 +131,14 @@ def read_config(config: Mapping[str, Any], task: Task | None) -> LimiXConfig:
     fields.ignore(*WITHOUT_EFFECT)
     fields.finish()
     return cfg
+
+
+def _check_version(version: str | float | None) -> None:
+    """Upstream chooses its network by this. A file that gives none is of the first version."""
+    if version and str(version).lstrip("vV").partition(".")[0] not in ("0", "1"):
+        raise CheckpointError(
+            f"its config has arch_version={version!r}, and LimiX-2 and later are not implemented"
+        )
 
 
 def _check_layers(structure: Fields, cfg: LimiXConfig) -> None:
