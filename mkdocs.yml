@@ -5,6 +5,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections]
+extra_css: [tables.css]
 validation:
   anchors: warn
   omitted_files: warn

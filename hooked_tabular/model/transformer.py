@@ -51,7 +51,7 @@ class HookedTabularTransformer(Network):
 
     @property
     def W_Q(self) -> dict[str, Float[Tensor, "layer head d_model d_head"]]:
-        """`W_Q[sublayer]` is a copy of that attention's query weights, for every layer.
+        """`W_Q[sublayer]` copies that attention's query weights: `[layer, head, d_model, d_head]`.
 
         Test rows may meet other weights than these, so take products from `QK` and `OV`.
         """
@@ -69,17 +69,17 @@ class HookedTabularTransformer(Network):
 
     @property
     def W_O(self) -> dict[str, Float[Tensor, "layer head d_head d_model"]]:
-        """The weights that map each head's output to the stream, as for `W_Q`."""
+        """The output weights, as for `W_Q` but `[layer, head, d_head, d_model]`."""
         return weight_views.stacked(self, "W_O")
 
     @property
     def W_in(self) -> dict[str, Float[Tensor, "layer d_model d_mlp"]]:
-        """`W_in[sublayer]` is a copy of that MLP's input weights, for every layer."""
+        """`W_in[sublayer]` copies that MLP's input weights: `[layer, d_model, d_mlp]`."""
         return weight_views.stacked(self, "W_in")
 
     @property
     def W_out(self) -> dict[str, Float[Tensor, "layer d_mlp d_model"]]:
-        """The weights that map an MLP's neurons to the stream, as for `W_in`."""
+        """An MLP's output weights, as for `W_in` but `[layer, d_mlp, d_model]`."""
         return weight_views.stacked(self, "W_out")
 
     @property

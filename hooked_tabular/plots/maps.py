@@ -19,8 +19,6 @@ MOST_NAMES, MOST_NUMBERS = 200, 16
 """On one axis. Of more, only every nth is written."""
 SHARP = 1000
 """The fewest image cells along an axis."""
-MOST_JOINED = 3
-"""The most columns that a published model puts in one token."""
 GROUPS = {"context_row": "label", "row": "test_label"}
 """Rows that have such a coordinate are sorted by it, and marked by their class."""
 
@@ -83,17 +81,11 @@ def _is_named(values: xr.DataArray, dimension: object) -> bool:
     return not by_class and values[dimension].dtype.kind not in "iuf"
 
 
-def _tick(label: object) -> str:
-    """A token's columns are shortened one by one, or the middle one would be cut out."""
-    columns = str(label).split(" + ")
-    return " + ".join(map(shortened, columns)) if len(columns) <= MOST_JOINED else shortened(label)
-
-
 def _room_for(values: xr.DataArray) -> tuple[float, float]:
     """The height of a panel, and the width of the names beside it."""
     if not _is_named(values, values.dims[0]):
         return 3.4, 0.3
-    longest = max(len(_tick(name)) for name in values[values.dims[0]].to_numpy())
+    longest = max(len(shortened(name)) for name in values[values.dims[0]].to_numpy())
     return max(3.0, LINE * min(len(values), MOST_NAMES) + 1.1), 0.07 * longest
 
 
@@ -120,7 +112,7 @@ def _mark(axis: Axis, values: xr.DataArray, number: int, named: bool = True) -> 
     if dimension in ("layer", "head", "neuron", "latent") and ABSENT in labels.tolist():
         labels = np.where(labels == ABSENT, "none", labels.astype(str))
     step = ceil(len(labels) / most)
-    texts = [f"{x:.4g}" if isinstance(x, float) else _tick(x) for x in labels[::step]]
+    texts = [f"{x:.4g}" if isinstance(x, float) else shortened(x) for x in labels[::step]]
     crowded = number == 1 and len(texts) * max(map(len, texts)) > 32
     axis.set_ticks(places[::step], texts, fontsize=8, parse_math=False, rotation=90 * crowded)
     axis.set_label_text(title if named else "")

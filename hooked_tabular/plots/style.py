@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
 GREY, LIGHT_GREY = "#6b7680", "#c9d0d6"
 LONGEST_LABEL = 60
+MOST_JOINED = 3
+"""The most columns that a published model puts in one token."""
 
 
 class Picture(Figure):
@@ -43,8 +45,13 @@ def grid(
 
 
 def shortened(label: object) -> str:
-    """Without its middle if it is long, as names often differ only at their ends."""
+    """Without its middle if it is long, as names often differ only at their ends.
+
+    A token's columns are shortened one by one, or the middle one would be cut out.
+    """
     text, half = " ".join(str(label).split()), LONGEST_LABEL // 2
+    if 1 < len(columns := text.split(" + ")) <= MOST_JOINED:
+        return " + ".join(map(shortened, columns))
     return text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
 
 
