@@ -1,5 +1,6 @@
 from contextlib import contextmanager
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from hooked_tabular import HookedTabularTransformer, Table
+from hooked_tabular.system import threads
 from hooked_tabular.upstream.verify import compare
 
 TOLERANCE = 1e-4
@@ -61,6 +63,13 @@ def disk_full_at(n_bytes):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@contextmanager
+def on_cores(n):
+    """Work of any size goes side by side, as on a machine with so many cores."""
+    with patch.multiple(threads, n_cores=lambda device: n, LEAST_STREAM=1):
+        yield
 
 
 def gap(a, b):

@@ -1,5 +1,6 @@
 """Prints the oldest version of each dependency that pyproject.toml allows, as requirements."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -7,5 +8,5 @@ KEPT = ("torch", "tabpfn")  # too large to install twice, and held to one releas
 NEEDED_THEN = ("pytz", "tzdata", "tenacity")  # by pandas 2 and plotly 5
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-floors = [line.split(",")[0].split(">=") for line in project["dependencies"]]
+floors = [re.split("[,;]", line)[0].split(">=") for line in project["dependencies"]]
 print(*(f"{name}=={floor}" for name, floor in floors if name not in KEPT), *NEEDED_THEN, sep="\n")

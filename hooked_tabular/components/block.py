@@ -11,6 +11,8 @@ from hooked_tabular.errors import InputError
 
 
 class Block(HookedModule):
+    """Sublayers that run in turn. Each keyword is a name, which its hook points take."""
+
     def __init__(self, d_model: int, **sublayers: Sublayer) -> None:
         super().__init__()
         self.hook_resid_pre = HookPoint(RESID_AXES, "stream", d_model=d_model)

@@ -2,41 +2,43 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from math import ceil, e, log2
+from math import ceil
+from threading import Lock
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from hooked_tabular.components import avx512
+from hooked_tabular.components.avx512 import ByHead
 from hooked_tabular.core.layout import Resid
-from hooked_tabular.system.devices import cpu_name
+from hooked_tabular.system import threads
 
 ROW_AXIS, TOKEN_AXIS = 1, 2
 Heads = Float[Tensor, "batch row token head d_head"]
-ByHead = Float[Tensor, "batch head position d_head"]
 
 # Elements of the stream in one tile. On a CPU its widest activation should stay in cache; on an
 # accelerator tiles only bound memory.
 CPU_TILE = 2**19
 ACCELERATOR_TILE = 2**26
-LEAST_ONEDNN_PRODUCT = 2**23
-"""Multiplications, below which oneDNN's set-up costs more than it gains."""
-LEAST_ONEDNN_HEAD = 2**22
-"""The same, for the product of one head's queries and keys."""
-ONEDNN_SCORES = 2**21
-"""Attention scores that are held at once."""
+LEAST_TILE = 2**18
+"""A smaller one is not worth a core of its own."""
+LEAST_PRODUCT = 2**23
+"""Multiplications, below which torch's own product is faster than the AVX-512 one."""
+LEAST_ATTENTION = 2**21
+"""The same for attention, counting those of its queries by its keys."""
+LEAST_HEAD_WITH_GRADIENT = 2**17
+"""The same for its backward pass, counting the scores of one head."""
 MOST_IN_GRID = 2**16 - 1
 """CUDA's attention kernels take no larger batch, and no more heads."""
-LOG2_E = log2(e)
 
 SCALED_DOWN = {
     "CPU_TILE": 2**12,
     "ACCELERATOR_TILE": 2**12,
-    "LEAST_ONEDNN_PRODUCT": 1,
-    "LEAST_ONEDNN_HEAD": 2**13,
-    "ONEDNN_SCORES": 2**12,
+    "LEAST_PRODUCT": 1,
+    "LEAST_ATTENTION": 1,
+    "LEAST_HEAD_WITH_GRADIENT": 1,
     "MOST_IN_GRID": 3,
 }
 
@@ -56,28 +58,10 @@ def tile_elements(device: torch.device) -> int:
     return CPU_TILE if device.type == "cpu" else ACCELERATOR_TILE
 
 
-@cache
-def prefers_onednn() -> bool:
-    """On AMD processors, torch's default matrix product leaves AVX-512 unused."""
-    return (
-        torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and "AMD" in cpu_name()
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    )
-
-
-def _plain_cpu(x: Tensor) -> bool:
-    """Gradients, other devices and other precisions always take torch's own operators."""
-    return x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled()
-
-
-def _suits_onednn(x: Tensor) -> bool:
-    return prefers_onednn() and _plain_cpu(x)
-
-
-def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
-    """The weight must be contiguous, or the transpose of such a matrix."""
-    return torch.ops.mkldnn._linear_pointwise.default(x, weight.T, bias, then, [], "none")
+def _suits_avx512(x: Tensor) -> bool:
+    """Autocast and `torch.func` know only torch's own operators."""
+    rewritten = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
+    return x.is_cpu and x.dtype != torch.float64 and not rewritten and avx512.is_faster()
 
 
 def linear(
@@ -88,18 +72,20 @@ def linear(
 ) -> Float[Tensor, "*position d_out"]:
     # One matrix product: on a strided tile, torch would make one small product per row.
     rows = x.reshape(-1, x.shape[-1])
-    if len(rows) * weight.numel() >= LEAST_ONEDNN_PRODUCT and _suits_onednn(x):
-        dense = weight if weight.T.is_contiguous() else weight.contiguous()
-        out = _onednn(rows, dense, bias, "gelu" if gelu else "none")
-    else:
+    large = len(rows) * weight.numel() >= LEAST_PRODUCT
+    if not (large and x.dtype == torch.float32 and _suits_avx512(x)):
         out = F.linear(rows, weight.T, bias)
-        out = F.gelu(out) if gelu else out
+    elif torch.is_grad_enabled():
+        out = avx512.Product.apply(rows, weight, bias)
+    else:
+        out, gelu = avx512.product(rows, weight, bias, gelu), False
+    out = F.gelu(out) if gelu else out
     return out.view(*x.shape[:-1], weight.shape[1])
 
 
 def rms_norm(x: Tensor, weight: Float[Tensor, " width"] | None, eps: float) -> Tensor:
     """On a CPU, torch's own makes three copies of its input, and this makes one."""
-    if not _plain_cpu(x) or weight is None:
+    if not x.is_cpu or x.dtype != torch.float32 or torch.is_grad_enabled() or weight is None:
         return F.rms_norm(x, x.shape[-1:], weight, eps)
     length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
     return (x * (length.square() / x.shape[-1] + eps).rsqrt()).mul_(weight)
@@ -135,29 +121,13 @@ def with_key_bias(q: Heads, k: Heads, bias: Float[Tensor, "batch row"]) -> tuple
 
 
 def _attend(q: ByHead, k: ByHead, v: ByHead, scale: float) -> ByHead:
-    """Through oneDNN, this is two matrix products for each head.
-
-    A softmax ignores a shift of its scores. Centring the keys makes each query's mean score 0, so
-    its largest weight cannot underflow, which saves the usual passes for the maximum. A head whose
-    weights overflow is done again by the plain operator.
-    """
-    if q.shape[2] * k.shape[2] * q.shape[3] < LEAST_ONEDNN_HEAD or not _suits_onednn(q):
-        return _attend_in_torch(q, k, v, scale)
-    centred = (k - k.mean(dim=2, keepdim=True)).mul_(scale * LOG2_E)
-    heads = (x.flatten(0, 1) for x in (q, centred.mT.contiguous(), v.contiguous()))
-    n_runs, parts, totals = ceil(q.shape[2] * k.shape[2] / ONEDNN_SCORES), [], []
-    for queries, keys, values in zip(*heads, strict=True):
-        for run in queries.chunk(n_runs):
-            weights = _onednn(run, keys).exp2_()
-            totals.append(weights.sum(dim=1))
-            parts.append(_onednn(weights, values))
-            del weights  # so that the next ones take their place in the processor's cache
-    z, total = torch.cat(parts).view(q.shape), torch.cat(totals).view(*q.shape[:3], 1)
-    bad = ~(z.div_(total).sum(dim=(2, 3)) + total.sum(dim=(2, 3))).isfinite()
-    if bad.any():
-        q, k, v = (x[bad][None] for x in (q, k, v))
-        z[bad] = _attend_in_torch(q, k, v, scale)[0]
-    return z
+    of_head = q.shape[2] * k.shape[2]
+    large = q.numel() * k.shape[2] >= LEAST_ATTENTION
+    if large and _suits_avx512(q):
+        with_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v))
+        if not with_gradient or of_head >= LEAST_HEAD_WITH_GRADIENT:
+            return avx512.Attention.apply(q.float(), k.float(), v.float(), scale).to(q.dtype)
+    return _attend_in_torch(q, k, v, scale)
 
 
 def _attend_in_torch(q: ByHead, k: ByHead, v: ByHead, scale: float) -> ByHead:
@@ -182,7 +152,7 @@ def tiled(
     reuse: bool = False,
     growth: int = 1,
 ) -> Resid:
-    """Apply `step` to one slice of `axis` at a time. It must not mix positions on that axis.
+    """Apply `step` to slices of `axis`, side by side. It must not mix positions on that axis.
 
     With `reuse`, the result may be written over the first stream. An embedding's `growth` is the
     number of elements that it makes of each one.
@@ -190,19 +160,33 @@ def tiled(
     if axis is None:
         return step(*streams)
     largest = max(streams, key=Tensor.numel)
-    length = largest.shape[axis]
-    n_tiles = min(length, ceil(growth * largest.numel() / tile_elements(largest.device)))
-    if n_tiles == 1:
+    length, device = largest.shape[axis], largest.device
+    grad = torch.is_grad_enabled()
+    size = tile_length(growth * largest.numel(), length, device, grad)
+    if size >= length:
         return step(*streams)
-    size = ceil(length / n_tiles)
-    first, *rest = zip(*(stream.split(size, axis) for stream in streams), strict=True)
-    part = step(*first)
-    if part.requires_grad:
-        return torch.cat([part, *(step(*tiles) for tiles in rest)], axis)
-    shape = (*part.shape[:axis], length, *part.shape[axis + 1 :])
-    out = streams[0] if reuse and streams[0].shape == shape else part.new_empty(shape)
-    slots = out.split(size, axis)
-    slots[0].copy_(part)
-    for slot, tiles in zip(slots[1:], rest, strict=True):
-        slot.copy_(step(*tiles))
-    return out
+    tiles = list(zip(*(stream.split(size, axis) for stream in streams), strict=True))
+    if grad:  # autograd's order of sums would depend on which thread made each tile
+        return torch.cat([step(*tile) for tile in tiles], axis)
+    making, made = Lock(), list[Resid]()
+
+    def fill(number: int) -> None:
+        part = step(*tiles[number])
+        with making:
+            if not made:
+                shape = (*part.shape[:axis], length, *part.shape[axis + 1 :])
+                same = reuse and streams[0].shape == shape
+                made.append(streams[0] if same else part.new_empty(shape))
+        made[0].narrow(axis, number * size, part.shape[axis]).copy_(part)
+
+    threads.side_by_side(fill, range(len(tiles)), device)
+    return made[0]
+
+
+def tile_length(n_elements: int, length: int, device: torch.device, grad: bool = False) -> int:
+    """How much of an axis of this length one tile has. Every core gets as many, if it can."""
+    n_tiles = ceil(n_elements / tile_elements(device))
+    if not grad and n_elements >= 2 * LEAST_TILE:
+        cores = min(threads.n_cores(device), n_elements // LEAST_TILE)
+        n_tiles = cores * ceil(n_tiles / cores)
+    return ceil(length / max(n_tiles, 1))

@@ -15,6 +15,8 @@ from hooked_tabular.core.run import Run
 
 @dataclass(frozen=True)
 class NormStyle:
+    """A LayerNorm or an RMSNorm, and whether it has a learned weight and bias."""
+
     kind: Literal["layer", "rms"] = "layer"
     eps: float = 1e-5
     weight: bool = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,16 +16,17 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from hooked_tabular import metrics
-from hooked_tabular.core.run import require_gradients
+from hooked_tabular.components.unembed import Output
+from hooked_tabular.core.run import Run, require_gradients
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError, check_choice, some
 from hooked_tabular.influence.ensemble import Ensemble
-from hooked_tabular.influence.request import Of, Request, Scorer, Scores
+from hooked_tabular.influence.request import Of, Request, Scorer
 from hooked_tabular.model import HookedTabularTransformer, footprint
 from hooked_tabular.model.kept_context import opaque_parts
 from hooked_tabular.sweeps.gradients import with_constant_weights
 from hooked_tabular.sweeps.tables import Tables
-from hooked_tabular.system import memory
+from hooked_tabular.system import memory, threads
 from hooked_tabular.system.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -135,16 +137,30 @@ def _gradients(scorer: Scorer, n_scores: int, progress: bool) -> Influences:
             scores, places = scorer(ensemble.combine(outputs)), ensemble.places[number]
             if not scores.requires_grad:
                 raise InputError('The score has no gradient in the rows. Use method="drop".')
-            for total, score in zip(totals, scores, strict=True):
-                [slope] = torch.autograd.grad(
-                    score, bias, retain_graph=True, materialize_grads=True
-                )
-                total.index_add_(0, torch.as_tensor(places, device="cpu"), slope[0].cpu().double())
+            at_once = 1 if run.recomputes else _at_once(model, inputs, run, grad=True)
+            slopes = threads.in_rounds(partial(_slope, bias), list(scores), model.device, at_once)
+            for total, slope in zip(totals, slopes, strict=True):
+                total.index_add_(0, torch.as_tensor(places, device="cpu"), slope)
                 bar.update()
-            del output, outputs, scores, score  # before the next member's graph is made
+            del output, outputs, scores, slopes  # before the next member's graph is made
     if not totals.isfinite().all():
         raise InputError('The gradient is not finite on this table. Use method="drop".')
     return totals.numpy()
+
+
+def _slope(bias: Tensor, score: Tensor) -> Float[Tensor, " context_row"]:
+    [slope] = torch.autograd.grad(score, bias, retain_graph=True, materialize_grads=True)
+    return slope[0].cpu().double()
+
+
+def _at_once(model: HookedTabularTransformer, inputs: Inputs, run: Run, grad: bool) -> int:
+    """How many such passes go side by side. Hooks and unknown code stay in the caller's thread."""
+    if run.seen or opaque_parts(model):
+        return 1
+    layouts = model.layouts(inputs)
+    need = footprint.run_bytes(model, layouts, run.recomputing(), grad)
+    streams = (model.blocks_of(s)[0].hook_resid_pre.shape(one) for s, one in layouts.items())
+    return threads.runs_at_once(max(map(prod, streams)), need, memory.Budget(model.device))
 
 
 def _exact(scorer: Scorer, method: Method, places: np.ndarray, progress: bool) -> Influences:
@@ -152,21 +168,26 @@ def _exact(scorer: Scorer, method: Method, places: np.ndarray, progress: bool) -
     if method == "drop" and len(ensemble.labels) < 2:
         raise InputError("Without its one row the context would be empty.")
 
-    def score(place: int, label: Any) -> Scores:
-        outputs = list(ensemble.outputs)
+    def run_changed(place: int, label: Any) -> list[Output]:
+        outputs = list(unchanged)
         for number, member in enumerate(ensemble.members):
             if (own := torch.as_tensor(ensemble.places[number] == place, device="cpu")).any():
                 changed = (
                     _without(member, own) if label is None else _relabelled(member, own, label)
                 )
                 outputs[number] = ensemble.run_changed(number, changed)
-        return scorer(ensemble.combine(outputs))
+        return outputs
 
-    changes = []
+    def runs_of(place: int) -> list[list[Output]]:
+        labels = [None] if method == "drop" else _other_labels(ensemble, place)
+        return [run_changed(place, label) for label in labels]
+
+    model, unchanged, changes = ensemble.model, ensemble.outputs, []
+    at_once = min(_at_once(model, *model.start(one), grad=False) for one in ensemble.members)
     with progress_bar(len(places), "context rows", progress) as bar, torch.no_grad():
-        for place in places:
-            labels = [None] if method == "drop" else _other_labels(ensemble, place)
-            changes.append(base - torch.stack([score(place, one) for one in labels]).mean(dim=0))
+        for runs in threads.in_rounds(runs_of, places.tolist(), model.device, at_once):
+            scores = [scorer(ensemble.combine(outputs)) for outputs in runs]
+            changes.append(base - torch.stack(scores).mean(dim=0))
             bar.update()
     return torch.stack(changes, dim=1).numpy()
 

@@ -6,15 +6,15 @@ The counts of copies are upper bounds that the tests hold against torch's own re
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import ceil
 from typing import TYPE_CHECKING
 
 from hooked_tabular.components.block import Block
-from hooked_tabular.components.kernels import tile_elements
+from hooked_tabular.components.kernels import tile_length
 from hooked_tabular.components.sublayer import AROUND, Sublayer
 from hooked_tabular.core.hooks import HookedModule, HookPoint
 from hooked_tabular.core.layout import Layout
 from hooked_tabular.core.run import Run
+from hooked_tabular.system import threads
 
 if TYPE_CHECKING:
     from hooked_tabular.model.network import Network
@@ -93,8 +93,9 @@ class Footprint:
         if (axis := sublayer.free_axis()) is None:
             return whole
         length = sublayer.hook_out.shape(self.layout)[axis]
-        n_tiles = ceil(stream / self.dtype.itemsize / tile_elements(self.device))
-        return whole * ceil(length / n_tiles) // length + (2 * stream if seen or grad else 0)
+        tile = tile_length(stream // self.dtype.itemsize, length, self.device, grad)
+        at_once = min(length, tile * threads.n_cores(self.device))
+        return whole * at_once // length + (2 * stream if seen or grad else 0)
 
     def _pattern(self, sublayer: Sublayer) -> int:
         """The size of its pattern if the run makes it, which the fused kernel does not."""

@@ -16,6 +16,7 @@ from hooked_tabular.model import footprint
 from hooked_tabular.sweeps.order import FRONT
 from hooked_tabular.sweeps.paths import Batch, Edits, Follower
 from hooked_tabular.sweeps.shared_context import widened_bytes
+from hooked_tabular.system import threads
 
 MOST_EDITED = 2**24
 """Elements of an edited activation that a batch holds at once, on a CPU."""
@@ -26,7 +27,14 @@ class TestRowsOnly(NamedTuple):
 
     layer: int
     variants: list[Edits]
-    need: int = 0
+
+
+class Gathered(NamedTuple):
+    numbers: list[int]
+    """The variants' places in the sweep."""
+    batch: Batch | TestRowsOnly
+    need: int
+    """Bytes."""
 
 
 class Batcher:
@@ -37,16 +45,14 @@ class Batcher:
         sublayers = set(self.order.sublayer.values())
         self.alone = follower.watched or any("anything" in s.mixing() for s in sublayers)
 
-    def __call__(
-        self, variants: Iterable[Edits]
-    ) -> Iterator[tuple[list[int], Batch | TestRowsOnly]]:
-        """Like variants of one layer, with their numbers."""
+    def __call__(self, variants: Iterable[Edits]) -> Iterator[Gathered]:
+        """Like variants of one layer."""
         waiting: dict[tuple, dict[int, Batch | TestRowsOnly]] = {}
         plans: dict[tuple, tuple[int, Callable[[int], int]]] = {}
 
-        def ready(key: tuple) -> tuple[list[int], Batch | TestRowsOnly]:
+        def ready(key: tuple) -> Gathered:
             self.follower.budget.require(need := plans[key][1](len(waiting[key])), "This sweep")
-            return _merged(waiting.pop(key), need)
+            return Gathered(list(waiting[key]), _merged(list(waiting.pop(key).values())), need)
 
         layer = None
         for number, edits in enumerate(variants):
@@ -67,6 +73,12 @@ class Batcher:
                 yield ready(key)
             del edits, one  # before the next variant's values are made
         yield from map(ready, list(waiting))
+
+    def at_once(self, batch: Batch | TestRowsOnly, need: int) -> int:
+        """How many such batches should run side by side."""
+        if self.alone or isinstance(batch, TestRowsOnly):
+            return 1
+        return threads.runs_at_once(batch.stream.numel(), need, self.follower.budget)
 
     def _ready(self, edits: Edits, layer: int) -> Batch:
         """A batch of one, which reuses all that the base run computes before its first edit."""
@@ -149,10 +161,10 @@ class Batcher:
         return follower.budget.most(need, 1 if self.alone else wanted), need
 
 
-def _merged(members: dict, need: int) -> tuple[list[int], Batch | TestRowsOnly]:
-    first, *_ = ones = list(members.values())
+def _merged(ones: list) -> Batch | TestRowsOnly:
+    first = ones[0]
     if isinstance(first, TestRowsOnly):
-        return list(members), first._replace(variants=[one.variants[0] for one in ones], need=need)
+        return first._replace(variants=[one.variants[0] for one in ones])
     edits = {
         name: Edit(
             _along_batch([one.edits[name].value for one in ones]),
@@ -162,7 +174,7 @@ def _merged(members: dict, need: int) -> tuple[list[int], Batch | TestRowsOnly]:
     }
     stream = _along_batch([one.stream for one in ones])
     base_stream = first.base_stream.expand_as(stream)
-    return list(members), first._replace(stream=stream, base_stream=base_stream, edits=edits)
+    return first._replace(stream=stream, base_stream=base_stream, edits=edits)
 
 
 def _along_batch(tensors: list[Tensor]) -> Tensor:

@@ -19,11 +19,15 @@ class Cursor:
         self._stream: Resid
         self._next: Resid | None = None
         self._values: Values = {}
+        self.kept: dict[int, Resid] = {}
+        """Blocks' inputs that are known already, to which it moves for nothing."""
 
     @torch.no_grad()
     def stream(self, layer: int) -> Resid:
         """The input of block `layer`, or after the last one that of the head."""
-        if layer < self.layer:
+        if layer != self.layer and layer in self.kept:
+            self._move(layer, self.kept[layer])
+        elif layer < self.layer:
             self._move(0, self.model.embedded(self.inputs, self.run))
         while self.layer < layer:
             following = self._next

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from copy import copy
 from functools import cached_property
+from operator import call
 from typing import Any
 
 import torch
@@ -24,19 +25,22 @@ from hooked_tabular.sweeps.gradients import Slope, slopes, with_constant_weights
 from hooked_tabular.sweeps.order import FRONT, Order
 from hooked_tabular.sweeps.paths import Edits, Follower, Path
 from hooked_tabular.sweeps.shared_context import SharedContext
-from hooked_tabular.system import memory
+from hooked_tabular.system import memory, threads
 from hooked_tabular.system.progress import progress_bar
 
 Variant = Mapping[Any, Edit]
 """Edits by hook name."""
+Finished = tuple[list[int], list[Output]]
+"""The numbers of some variants, and their outputs along each path."""
 
 
 class Sweep:
     """A base run, and variants of it. A variant is a dictionary of `Edit`s by hook name.
 
-    Variants resume at their first edit and run in batches, and those that touch only test rows
-    share one context. Any order works, and the order of their layers is the fastest. A sweep is
-    for one thread, and sweeps in several threads may share a model.
+    Variants resume at their first edit and run in batches, which a CPU's cores take side by side.
+    Those that touch only test rows share one context. Any order works, and the order of their
+    layers is the fastest. A sweep is called from one thread, and sweeps in several threads may
+    share a model.
 
     Args:
         metric: One score for each test row, as in `metrics`.
@@ -183,18 +187,31 @@ class Sweep:
         with torch.no_grad():
             return Follower(self._cursor, self.order, self._paths, self.budget)
 
-    def _outputs(self, variants: Iterable[Variant]) -> Iterator[tuple[list[int], list[Output]]]:
-        """The numbers of some variants, and their outputs along each path."""
+    def _outputs(self, variants: Iterable[Variant]) -> Iterator[Finished]:
+        batcher = Batcher(self._follower)
         shared: SharedContext | None = None
-        for numbers, batch in Batcher(self._follower)(map(self._checked, variants)):
+        waiting: list[tuple[list[int], Callable[[], list[Output]], int]] = []
+
+        def run_waiting() -> list[Finished]:
+            calls = [work for _, work, _ in waiting]
+            outputs = threads.side_by_side(call, calls, self.model.device)
+            return [(waiting.pop(0)[0], one) for one in outputs]
+
+        for numbers, batch, need in batcher(map(self._checked, variants)):
+            at_once = batcher.at_once(batch, need)
+            if len(waiting) >= at_once:
+                yield from run_waiting()
             if not isinstance(batch, TestRowsOnly):
-                yield numbers, self._follower.outputs(batch)
+                waiting.append((numbers, self._follower.prepare(batch), at_once))
+                if len(waiting) >= min(most for *_, most in waiting):
+                    yield from run_waiting()
             else:
                 if shared is None or batch.layer < shared.layer:
                     yield from shared.finish() if shared else ()
                     shared = SharedContext(copy(self._cursor), batch.layer, self.budget)
-                yield from shared.add(batch.layer, numbers, batch.variants, batch.need)
+                yield from shared.add(batch.layer, numbers, batch.variants, need)
             del batch  # before the next one's values are made
+        yield from run_waiting()
         yield from shared.finish() if shared else ()
 
     def _checked(self, variant: Variant) -> Edits:

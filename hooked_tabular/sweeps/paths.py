@@ -1,8 +1,9 @@
 """The ways that an edit may reach the output, and the runs that follow each of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
@@ -19,6 +20,9 @@ from hooked_tabular.sweeps.order import FRONT, Order
 from hooked_tabular.system import memory
 
 Edits = dict[str, Edit]
+
+MOST_KEPT = 2**28
+"""Bytes of the base run's streams that are kept, to save running it a second time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +89,19 @@ class Follower:
             self._record(max(self.receiving, default=FRONT) + 1)
         self._at_receivers = {layer: copy(cursor) for layer in self.receiving}
 
-    def outputs(self, batch: Batch) -> list[Output]:
-        """The batch's output along each path."""
+    def prepare(self, batch: Batch) -> Callable[[], list[Output]]:
+        """A call that gives the batch's output along each path. Any thread may make it."""
         n_blocks, layers = len(self.order.writes), [self.order.layer[n] for n in batch.edits]
         elsewhere = [layer for layer in layers if layer > batch.layer or batch.first == FRONT]
         if self.held and self._n_whole <= min(max(elsewhere, default=FRONT), n_blocks - 1):
             self._record(n_blocks)
+        for route in self.routes:
+            if route.receivers:
+                layer = min(self.order.layer[name] for name in route.receivers)
+                self._at_receivers[layer].stream(layer)  # after which that cursor stays
+        return partial(copy(self)._outputs, batch)
+
+    def _outputs(self, batch: Batch) -> list[Output]:
         run = self.run.at(self.run.layout.repeated(len(batch.stream)))
         edits = _whole(batch.earlier) | batch.edits
         later = [self._later(route, batch) for route in self.routes]
@@ -141,14 +152,20 @@ class Follower:
         n_streams = len(whole) + len(self.receiving) + 1 + max(map(len, self.order.outputs))
         self.held_bytes = len(whole) * stream + (len(self.held) - len(whole)) * read
         size = n_streams * stream + (len(self.held) - len(whole)) * read
+        entries, kept_bytes = self.model.depths()[:-1], len(self.order.writes) * stream
+        if self.watched or kept_bytes > min(MOST_KEPT, self.budget.free / 16):
+            entries, kept_bytes = [], 0
+        size += kept_bytes
         self.budget.reserve(
             size - self._n_reserved, "Holding this path still" if whole else "This sweep"
         )
         self._n_reserved = size
         run, kept = self.run.recording(whole)
+        run, streams = run.recording(entries)
         run, cropped = run.recording(set(self.held) - set(whole), self.model.unembed.needs(run))
         self.budget.require(footprint.run_bytes(self.model, {"blocks": layout}, run), "This sweep")
         self.base_output = self.model.finish(self.cursor.stream(0), run, 0)
+        self.cursor.kept = {layer: streams[name] for layer, name in enumerate(entries)}
         self._values, self._n_whole = kept | cropped, n_whole
 
     def _holds_all(self, held: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import pytest
 import torch
-from helpers import CLEARLY, assert_same, gap, make_table, noise_like
+from helpers import CLEARLY, assert_same, gap, make_table, noise_like, on_cores
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plain import Plain
@@ -108,11 +108,11 @@ def draw_sweep(data, model, seed):
 
 
 @settings(max_examples=25)
-@given(data=st.data(), tile=st.sampled_from([400, 4000, 2**19]))
+@given(data=st.data(), tile=st.sampled_from([400, 4000, 2**19]), cores=st.sampled_from([1, 3]))
 @pytest.mark.parametrize("family", KINDS)
-def test_any_sweep_equals_plain_hooks(loaded, family, monkeypatch, data, tile):
+def test_any_sweep_equals_plain_hooks(loaded, family, monkeypatch, data, tile, cores):
     run, expected = draw_sweep(data, loaded(family), seed=0)
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, on_cores(cores):
         patch.setattr(kernels, "CPU_TILE", tile)
         assert_same(run(), expected, 1e-9)
 
@@ -149,7 +149,7 @@ def test_threads_and_nested_runs_on_one_model_equal_plain_hooks(loaded, data, fa
     model = loaded(family)
     makers = [draw_sweep, draw_nested, data.draw(st.sampled_from([draw_sweep, draw_nested]))]
     jobs = [make(data, model, seed) for seed, make in enumerate(makers)] * 2
-    with ThreadPoolExecutor(n_threads) as pool:
+    with on_cores(3), ThreadPoolExecutor(n_threads) as pool:
         results = list(pool.map(lambda job: job[0](), jobs))
     for result, (_, expected) in zip(results, jobs, strict=True):
         assert_same(result, expected, 1e-9)

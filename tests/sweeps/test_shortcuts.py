@@ -3,14 +3,13 @@
 from collections import Counter
 
 import pytest
-import torch
-from helpers import CLEARLY, assert_same, disturb, make_table, noise_like
+from helpers import CLEARLY, assert_same, disturb, make_table
 from torch.overrides import TorchFunctionMode
 
 from hooked_tabular import ablations, corruptions, patching
-from hooked_tabular.components import kernels
+from hooked_tabular.components import avx512, kernels
 from hooked_tabular.effects import ablating, causal_effects
-from hooked_tabular.sweeps import batches, shared_context
+from hooked_tabular.sweeps import batches, paths, shared_context
 from hooked_tabular.system import memory
 
 WATCHING = [("unembed.hook_out", lambda x, hook: None)]
@@ -57,10 +56,23 @@ def test_patching_test_rows_computes_the_context_far_less_often(tiny, pair, monk
         counts[rows] += q.numel() * (q.shape[-2] == k.shape[-2] == 20)
         return attend(q, k, v, **options)
 
+    monkeypatch.setattr(avx512, "is_faster", lambda: False)
     monkeypatch.setattr(kernels.F, "scaled_dot_product_attention", count)
     for rows in ("test", None):
         patching.activation_patch(model, *pair, "mlp.hook_post", ("layer", "neuron"), rows=rows)
     assert counts["test"] < counts[None] / 5
+
+
+def test_a_sweep_runs_its_base_once_if_the_streams_are_small(tiny, table, monkeypatch):
+    model, ablation, calls = tiny(), ablations.Resample([make_table(seed=1)]), []
+    model.blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    kept = causal_effects(model, table, ablation, layers=[1, 2], reduce=None)
+    assert len(calls) == 2  # the table, and its donor
+    monkeypatch.setattr(paths, "MOST_KEPT", 0)
+    again = causal_effects(model, table, ablation, layers=[1, 2], reduce=None)
+    assert len(calls) == 2 + 3
+    for kind in ("te", "de"):
+        assert_same(kept[kind], again[kind], 1e-5)
 
 
 def test_attribution_one_block_at_a_time(model, pair, monkeypatch):
@@ -94,45 +106,6 @@ def test_tiles_never_overwrite_what_a_cache_holds(model, table, monkeypatch):
         assert_same(cache[stored], expected[stored], 1e-5)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_onednn(model, table, monkeypatch):
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: False)
-    plain = model(table)
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(kernels, "LEAST_ONEDNN_PRODUCT", 1)
-    monkeypatch.setattr(kernels, "LEAST_ONEDNN_HEAD", 1)
-    monkeypatch.setattr(kernels, "ONEDNN_SCORES", 150)
-    with torch.profiler.profile() as profile:
-        assert_same(model(table), plain, 1e-5)
-    assert {"mkldnn::_linear_pointwise", "aten::exp2_"} <= {e.key for e in profile.key_averages()}
-    assert model(table, grad=True).requires_grad
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize("offset", [0, -40, 40])
-def test_onednn_attention_with_scores_of_any_size(offset, monkeypatch):
-    """The heads range from flat to far beyond what an exponential can hold in float32."""
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
-    q, k, v = (noise_like(torch.empty(2, 600, 1, 12, 16), seed) for seed in range(3))
-    q, k = q * torch.logspace(-2, 2, 12)[:, None], k + offset
-    with torch.no_grad():
-        z = kernels.fused_attention(q, k, v, kernels.ROW_AXIS)
-    plain = kernels.fused_attention(q, k, v, kernels.ROW_AXIS)
-    exact = kernels.fused_attention(q.double(), k.double(), v.double(), kernels.ROW_AXIS)
-    ours, theirs = ((x - exact).abs().amax(dim=(0, 1, 2, 4)) for x in (z, plain))
-    assert not z.equal(plain)
-    assert (ours <= 3 * theirs + 1e-6).all()
-
-
-def test_weights_that_overflow_only_in_their_sum(monkeypatch):
-    monkeypatch.setattr(kernels, "prefers_onednn", torch.backends.mkldnn.is_available)
-    monkeypatch.setattr(kernels, "LEAST_ONEDNN_HEAD", 1)
-    k = torch.tensor([87.0, -87.0]).repeat(50).view(1, 100, 1, 1, 1)
-    with torch.no_grad():
-        z = kernels.fused_attention(torch.ones_like(k), k, torch.full_like(k, 0.01), 1)
-    assert_same(z, torch.full_like(k, 0.01), 1e-7)
-
-
 @pytest.fixture
 def grids(monkeypatch):
     """The batch and the number of heads of each call to torch's attention."""
@@ -142,6 +115,7 @@ def grids(monkeypatch):
         seen.append(max(q.shape[:2]))
         return attend(q, k, v, **options)
 
+    monkeypatch.setattr(avx512, "is_faster", lambda: False)
     monkeypatch.setattr(kernels.F, "scaled_dot_product_attention", watched)
     return seen
 

@@ -10,7 +10,7 @@ import torch
 from helpers import assert_same, bundled
 
 from hooked_tabular import CustomConfig, HookedTabularTransformer, estimator_for
-from hooked_tabular.components import kernels
+from hooked_tabular.components import avx512, kernels
 from hooked_tabular.core.config import TASKS
 from hooked_tabular.custom import checking
 from hooked_tabular.custom.trial import Comparison
@@ -53,14 +53,14 @@ def test_a_failed_verification_fails_the_command(command, tiny_path, monkeypatch
 def test_verify_finds_a_fault_that_only_large_tables_would_meet(tiny, shortcut, monkeypatch):
     if shortcut in ("product", "long attention") and not torch.backends.mkldnn.is_available():
         pytest.skip("needs oneDNN")
-    monkeypatch.setattr(kernels, "prefers_onednn", lambda: shortcut != "grid")
+    monkeypatch.setattr(avx512, "is_faster", lambda: shortcut != "grid")
     model = tiny()
     assert verify.verify(model).passed
-    onednn, split = kernels._onednn, torch.Tensor.split
+    product, fused, split = avx512.product, avx512._fused, torch.Tensor.split
     if shortcut == "product":
-        monkeypatch.setattr(kernels, "_onednn", lambda *args: onednn(*args) + (len(args) > 2))
+        monkeypatch.setattr(avx512, "product", lambda *args: product(*args) + 1)
     elif shortcut == "long attention":
-        monkeypatch.setattr(kernels, "LOG2_E", 1.0)
+        monkeypatch.setattr(avx512, "_fused", lambda *args: -fused(*args))
     else:  # each part comes out backwards
         caller = {"tiles": "tiled", "grid": "_attend_in_torch"}[shortcut]
 
