@@ -13,6 +13,8 @@ from hooked_tabular.influence.request import Request, Scorer
 
 ROWS_EACH_WAY, TOP_COLUMNS, TOP_CLASSES = 6, 100, 10
 CONFIRMED_EACH_WAY = 3
+LARGE_CONTEXT = 1000
+"""With more rows, only the strongest each way is confirmed: each removal is a long pass."""
 
 
 def by_interest(ensemble: Ensemble) -> np.ndarray:
@@ -44,8 +46,8 @@ def causes(ensemble: Ensemble, progress: bool) -> tuple[list[dict[str, Any]], li
 
 
 def _extremes(values: np.ndarray) -> np.ndarray:
-    order, k = np.argsort(values, axis=1), CONFIRMED_EACH_WAY
-    return np.delete(order, slice(k, -k), axis=1)
+    k = CONFIRMED_EACH_WAY if values.shape[1] <= LARGE_CONTEXT else 1
+    return np.delete(np.argsort(values, axis=1), slice(k, -k), axis=1)
 
 
 def _prediction(ensemble: Ensemble, decoded: np.ndarray, place: int) -> dict[str, Any]:

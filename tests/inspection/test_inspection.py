@@ -65,7 +65,11 @@ def test_the_page_holds_the_model_s_own_numbers(model):
         assert_same(shown, reads[-1, -1, :, place].mean("head")[index], ROUNDING)
 
 
-def test_the_causes_are_those_of_the_prediction_and_the_top_rows_are_exact(tiny, table):
+@pytest.mark.parametrize(("large", "k"), [(20, 3), (19, 1)])
+def test_the_causes_are_those_of_the_prediction_and_the_top_rows_are_exact(
+    tiny, table, large, k, monkeypatch
+):
+    monkeypatch.setattr("hooked_tabular.inspection.causes.LARGE_CONTEXT", large)
     model, options = tiny(), {"reduce": None, "of": "prediction"}
     estimate, exact = (influence.rows(model, table, m, **options) for m in ("gradient", "drop"))
     columns = influence.columns(model, table, **options)
@@ -77,7 +81,7 @@ def test_the_causes_are_those_of_the_prediction_and_the_top_rows_are_exact(tiny,
             np.where(pushes["exact"], truth[pushes["index"]], guess[pushes["index"]]),
         )
         confirmed = np.array(pushes["index"])[pushes["exact"]]
-        assert set(confirmed) == {*guess.argsort()[:3], *guess.argsort()[-3:]}
+        assert set(confirmed) == {*guess.argsort()[:k], *guess.argsort()[-k:]}
         assert_same(shares["value"], columns.sel(own)[shares["index"]])
 
 
