@@ -62,7 +62,13 @@ def build(
         weight.data = weight.data.to(dtype)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     memory.require(size, device, "This model", "dtype=torch.bfloat16 halves the size of float32.")
-    state = (model.to(device) if whole else model.to_empty(device=device)).state_dict()
+    if not whole:  # as `to_empty` does, but without the second that its imports take
+        empty = {
+            name: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
+            for name, x in model.state_dict().items()
+        }
+        model.load_state_dict(empty, assign=True)
+    state = model.to(device).state_dict()
     for name, tensor in convert(keys, checkpoint.tensors, state):
         state.pop(name).copy_(tensor.detach())
     for name in state.keys() & prior_labs.PACKAGED:
