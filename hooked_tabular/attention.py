@@ -9,29 +9,22 @@ shares them out over Dask.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial, reduce
-from math import prod
+from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
-from torch import Tensor
 
-from hooked_tabular import metrics
-from hooked_tabular.components import patterns
-from hooked_tabular.components.attention import Attention, FeatureAttention, SampleAttention
+from hooked_tabular.components.attention import FeatureAttention, SampleAttention
 from hooked_tabular.components.patterns import Pattern
-from hooked_tabular.core import selection
-from hooked_tabular.core.hooks import HookPoint
 from hooked_tabular.core.indices import Rows, Tokens
-from hooked_tabular.core.run import Values
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.errors import InputError
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.sweeps.attending import Query, lone_sublayer, sublayers_of
 from hooked_tabular.sweeps.tables import Tables, over_tables
 
 if TYPE_CHECKING:
@@ -64,7 +57,7 @@ def _attended_rows(
     model: HookedTabularTransformer,
     inputs: Inputs,
 ) -> xr.DataArray:
-    query = _Query(model, inputs, "blocks", SampleAttention, layers, rows, token)
+    query = Query(model, inputs, "blocks", SampleAttention, layers, rows, token)
     context = query.layout.context_rows
     result = query.run(
         "attended_rows",
@@ -73,7 +66,7 @@ def _attended_rows(
         context_row=inputs.ids[: inputs.n_context],
     )
     labels = inputs.original_labels(inputs.y_context[0])
-    return _lone_sublayer(result).assign_coords(label=("context_row", labels))
+    return lone_sublayer(result).assign_coords(label=("context_row", labels))
 
 
 def top_rows(weights: xr.DataArray, k: int = 5) -> pd.DataFrame:
@@ -129,7 +122,7 @@ def _label_vote(
     model: HookedTabularTransformer,
     inputs: Inputs,
 ) -> xr.DataArray:
-    query = _Query(model, inputs, "blocks", SampleAttention, layers, rows, token)
+    query = Query(model, inputs, "blocks", SampleAttention, layers, rows, token)
     y, context = inputs.y_context[0], query.layout.context_rows
 
     def on_context(pattern: Pattern) -> Pattern:
@@ -151,12 +144,7 @@ def _label_vote(
             row=query.row_ids,
             label=inputs.original_labels(classes),
         )
-    return _lone_sublayer(result)
-
-
-def _lone_sublayer(result: xr.DataArray) -> xr.DataArray:
-    """The `sublayer` dimension stays only where a block attends across rows more than once."""
-    return result.squeeze("sublayer", drop=True) if result.sizes["sublayer"] == 1 else result
+    return lone_sublayer(result)
 
 
 def column_attention(
@@ -179,12 +167,12 @@ def column_attention(
 def _column_attention(
     layers: list[int] | None, rows: Rows, model: HookedTabularTransformer, inputs: Inputs
 ) -> xr.DataArray:
-    stages = [s for s in model.stages if _sublayers(model, s, FeatureAttention, None)]
+    stages = [s for s in model.stages if sublayers_of(model, s, FeatureAttention, None)]
     if not stages:
         raise InputError("This model has no attention within a row, so none to its columns.")
     stage = stages[-1]
     tokens: Tokens = "label" if model.layouts(inputs)[stage].has_label else "cls"
-    query = _Query(model, inputs, stage, FeatureAttention, layers, rows, tokens)
+    query = Query(model, inputs, stage, FeatureAttention, layers, rows, tokens)
     return query.run(
         "column_attention",
         lambda pattern: pattern,
@@ -219,7 +207,7 @@ def _entropy(
     model: HookedTabularTransformer,
     inputs: Inputs,
 ) -> xr.DataArray:
-    query = _Query(model, inputs, stage, (FeatureAttention, SampleAttention), layers, rows, tokens)
+    query = Query(model, inputs, stage, (FeatureAttention, SampleAttention), layers, rows, tokens)
     result = query.run(
         "entropy", lambda pattern: torch.special.entr(pattern).sum(dim=-1).mean(dim=-1)
     )
@@ -231,82 +219,3 @@ def _entropy(
 
 def _listed(layers: Iterable[int] | None) -> list[int] | None:
     return None if layers is None else list(layers)
-
-
-def _sublayers(
-    model: HookedTabularTransformer,
-    stage: str,
-    kind: type | tuple[type, ...],
-    layers: Iterable[int] | None,
-) -> dict[tuple[int, str], Attention]:
-    blocks = model.blocks_of(stage)
-    return {
-        (i, name): sublayer
-        for i in model.check_layers(layers, stage)
-        for name, sublayer in blocks[i].sublayers.items()
-        if isinstance(sublayer, Attention) and isinstance(sublayer, kind)
-    }
-
-
-@dataclass
-class _Query:
-    """Some attention sublayers of one stage, and the queries to look at in each."""
-
-    model: HookedTabularTransformer
-    inputs: Inputs
-    stage: str
-    kind: type | tuple[type, ...]
-    layers: Iterable[int] | None
-    rows: Rows
-    tokens: Tokens
-
-    def __post_init__(self) -> None:
-        self.sublayers = _sublayers(self.model, self.stage, self.kind, self.layers)
-        kinds: dict[int, list[tuple[str, int]]] = {}
-        for (layer, name), sublayer in self.sublayers.items():
-            kinds.setdefault(layer, []).append((name, sublayer.n_heads))
-        if len(set(map(tuple, kinds.values()))) != 1:
-            raise InputError(
-                "The chosen layers must have attention of this kind, with the same names and "
-                f"heads in the same order. Choose like ones with layers=; they have {kinds}."
-            )
-        self.layout = self.model.layouts(self.inputs)[self.stage]
-        self.places = self.layout.row_indices(self.rows)
-        self.row_ids = selection.row_ids(self.layout, self.places.numpy())
-
-    @torch.no_grad()
-    def run(
-        self, name: str, summarise: Callable[[Pattern], Tensor], **coords: Iterable
-    ) -> xr.DataArray:
-        """Each sublayer's summary, averaged over the token positions. `coords` are its own axes."""
-        rows, (_, run) = self.places.to(self.model.device), self.model.start(self.inputs)
-        tokens = self.layout.token_indices(self.tokens).tolist()
-        owners = {name: s for s in self.sublayers.values() for name in patterns.sources(s, run)}
-        seen: Values = {}
-        summaries = []
-
-        def record(before: Tensor, after: Tensor, point: HookPoint) -> None:
-            seen[point.name], sublayer = after[0], owners[point.name]
-            if point.name == patterns.sources(sublayer, run)[-1]:
-                rebuilt = patterns.rebuilt(sublayer, seen, self.layout, rows, tokens)
-                summaries.append(reduce(torch.add, map(summarise, rebuilt)).cpu() / len(tokens))
-                seen.clear()
-
-        recorded, layouts = run.with_recorder(owners, record), self.model.layouts(self.inputs)
-        n_heads = max(sublayer.n_heads for sublayer in self.sublayers.values())
-        n_keys = max(s.hook_pattern.shape(self.layout)[-1] for s in self.sublayers.values())
-        n_each = prod(len(list(labels)) for labels in coords.values())
-        held = 4 * n_heads * (3 * len(rows) * n_keys + 2 * len(self.sublayers) * n_each)
-        advice = "Choose fewer layers or rows."
-        self.model.require_memory(layouts, False, recorded, held, "This summary's run", advice)
-        self.model.complete(self.inputs, recorded)
-        layers, names = (list(dict.fromkeys(part)) for part in zip(*self.sublayers, strict=True))
-        values = torch.stack(summaries).unflatten(0, (len(layers), len(names))).numpy()
-        labels = {"layer": layers, "sublayer": names, "head": range(values.shape[2]), **coords}
-        result = xr.DataArray(values, labels, list(labels), name, {"stage": self.stage})
-        if (
-            "row" in coords
-            and (known := metrics.labels_at(self.inputs, self.layout, self.places)) is not None
-        ):
-            result.coords["test_label"] = "row", self.inputs.original_labels(known[0])
-        return result

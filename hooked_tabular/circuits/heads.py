@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from math import ceil
 from typing import TYPE_CHECKING
@@ -15,12 +15,14 @@ from scipy.special import digamma, entr
 from sklearn.metrics.pairwise import nan_euclidean_distances
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from hooked_tabular import attention
+from hooked_tabular.components.attention import SampleAttention
+from hooked_tabular.components.patterns import Pattern
 from hooked_tabular.core.indices import Tokens
 from hooked_tabular.data.inputs import Inputs
 from hooked_tabular.data.names import Names, listed
 from hooked_tabular.errors import InputError, some
 from hooked_tabular.model import HookedTabularTransformer
+from hooked_tabular.sweeps.attending import Query, lone_sublayer
 from hooked_tabular.sweeps.tables import Tables, over_tables
 
 if TYPE_CHECKING:
@@ -30,10 +32,11 @@ NEAR = 0.1
 """The share of the context that counts as near a test row."""
 FLAT = 1e-5
 """A vote that varies less than this, in standard deviations of the target, is constant."""
+SCORES = ("same_label", "near", "vote", "even")
 
-Weights = Float[np.ndarray, "layer head test_row context_row"]
+Weights = Float[np.ndarray, "head test_row context_row"]
 Related = Bool[np.ndarray, "test_row context_row"]
-WithChance = tuple[Float[np.ndarray, "layer head"], Float[np.ndarray, "layer head"]]
+WithChance = tuple[Float[np.ndarray, " head"], Float[np.ndarray, " head"]]
 
 
 def head_scores(
@@ -48,7 +51,7 @@ def head_scores(
     """How the test rows attend to the context, by layer, head and token position.
 
     Each score has its chance level beside it, as in `near_chance`. Weight on thinking rows is left
-    out. It takes one pass for each token, so on a wide table choose some.
+    out.
 
     - `same_label`: the weight on rows with the test row's true label. For a regressor, on the
       tenth whose targets are nearest to its own. It is NaN without test labels.
@@ -85,26 +88,20 @@ def _scores(
         predicted = (output.argmax(dim=-1) if readout is None else readout(output)).cpu().numpy()
     vote = _class_vote if readout is None else _target_vote
 
-    def at(token: int) -> xr.Dataset:
-        attended = attention.attended_rows(model, inputs, token, layers)
-        weights = attended.to_numpy().astype(float)
-        weights /= weights.sum(axis=-1, keepdims=True)
-        scores = {
-            "same_label": _weight_on(weights, same),
-            "near": _weight_on(weights, near),
-            "vote": vote(weights, y, predicted),
-            "even": _evenness(weights),
-        }
-        variables = {
-            name + end: (("layer", "head"), values)
-            for name, pair in scores.items()
-            for end, values in zip(("", "_chance"), pair, strict=True)
-        }
-        return xr.Dataset(variables, {name: attended[name] for name in ("layer", "head")})
+    def of_token(pattern: Pattern) -> np.ndarray:
+        weights = pattern[..., layout.context_rows].cpu().double().numpy()
+        weights = weights / weights.sum(axis=-1, keepdims=True)
+        on = _weight_on(weights, same), _weight_on(weights, near)
+        return np.concatenate([*on, vote(weights, y, predicted), _evenness(weights)]).T
 
-    labels = [layout.token_labels[token] for token in positions]
-    result = xr.concat([at(token) for token in positions], "token").transpose(..., "token")
-    return result.assign_coords(token=positions, token_label=("token", labels))
+    def of_tokens(patterns: Iterator[Pattern]) -> torch.Tensor:
+        return torch.from_numpy(np.stack(list(map(of_token, patterns)), axis=1))
+
+    names = [name + end for name in SCORES for end in ("", "_chance")]
+    query = Query(model, inputs, "blocks", SampleAttention, layers, "test", positions)
+    scores = query.run_by_token("head_scores", of_tokens, token=positions, score=names)
+    result = lone_sublayer(scores).to_dataset("score").drop_attrs()
+    return result.assign_coords(token_label=("token", [layout.token_labels[t] for t in positions]))
 
 
 def _weight_on(weights: Weights, related: Related) -> WithChance:

@@ -134,6 +134,17 @@ def test_head_scores_are_their_definitions_on_the_cached_pattern(tiny, task):
         assert_same(scores[f"{name}_chance"][0], chance, 1e-3)
 
 
+def test_head_scores_of_all_tokens_take_no_more_passes_than_one_s(tiny):
+    model, table, calls = tiny(), make_table(n_columns=6), []
+    model.blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    every = circuits.head_scores(model, table)
+    n_passes = len(calls)
+    one = circuits.head_scores(model, table, tokens=2)
+    assert len(calls) == 2 * n_passes
+    assert every["near"].dims == ("layer", "head", "token")
+    assert every.sel(token=[2]).identical(one)
+
+
 def test_head_scores_take_every_family_and_untidy_tables(model):
     table = make_table()
     for frame in (table.X_context, table.X_test):
