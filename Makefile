@@ -43,6 +43,7 @@ docs: .venv/installed-dev
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/steady_memory.py
 	$(BIN)/python benchmarks/sweep_memory.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/precision.py

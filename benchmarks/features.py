@@ -8,6 +8,7 @@ import io
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
@@ -48,8 +49,13 @@ def in_python(folder: Path, size: str) -> Work:
     corrupt = ht.corruptions.shuffle_column(table, "column 0", rows="test")
     cache = model.run_with_cache(table)[1]
     columns = ht.attention.column_attention(model, table)
+    pair, quiet = (model, table, corrupt), {"progress": False}
+    heads, site = ("sample_attn.hook_z", ("layer", "head")), "blocks.3.hook_resid_post"
+    fitted, row = model.with_context(table), table.X_test.index[:1]
+    dictionary = ht.sae.train(model, table, site, n_latents=64, k=4, steps=200, **quiet)
     return {
         "predict": lambda: model.predict(table),
+        "with_context's predict": lambda: fitted.predict(table.X_test),
         "encode": lambda: model.encode(table),
         "index the cache": lambda: cache["z", 2, "sample_attn"] + cache["z", 3, "sample_attn"],
         "logit lens": lambda: ht.lens.logit_lens(model, table),
@@ -57,11 +63,21 @@ def in_python(folder: Path, size: str) -> Work:
         "attended rows": lambda: ht.attention.attended_rows(model, table),
         "direct attribution": lambda: ht.attribution.direct_attribution(model, table),
         "causal effects": lambda: ht.effects.causal_effects(model, table, progress=False),
-        "path patching": lambda: ht.patching.path_patch(
-            model, table, corrupt, "sample_attn.hook_z", by=("layer", "head"), progress=False
+        "head patching": lambda: ht.patching.activation_patch(*pair, *heads, **quiet),
+        "path patching": lambda: ht.patching.path_patch(*pair, heads[0], by=heads[1], **quiet),
+        "attribution patching": lambda: ht.patching.attribution_patch(*pair, *heads),
+        "influence of rows": lambda: ht.influence.rows(model, table, **quiet),
+        "Shapley values of a row": lambda: ht.influence.columns(model, table, rows=row, **quiet),
+        "circuit, integrated": lambda: ht.circuits.find(*pair, method="integrated", **quiet),
+        "head scores": lambda: ht.circuits.head_scores(model, table, **quiet),
+        "representations": lambda: ht.representations.measure(model, table),
+        "train a dictionary": lambda: ht.sae.train(
+            model, table, site, n_latents=64, k=4, steps=200, **quiet
         ),
+        "evaluate it": lambda: ht.sae.evaluate(model, dictionary, table, held_out=False, **quiet),
+        "describe it": lambda: ht.sae.describe(model, dictionary, table, **quiet),
         "plot": lambda: draw(ht.plots.attention(columns)),
-        "inspect": lambda: ht.inspect(model, table),
+        "inspect": lambda: ht.inspect(model, table, **quiet),
     }
 
 
@@ -80,22 +96,35 @@ def files(folder: Path, size: str) -> Work:
     }
 
 
+def run(*arguments: object) -> None:
+    line = [sys.executable, "-m", "hooked_tabular", *map(str, arguments)]
+    subprocess.run(line, check=True, capture_output=True)
+
+
 def commands(folder: Path, size: str) -> Work:
     n_context, n_test, n_columns = SIZES[size]
     mixed_frame(n_context + n_test, n_columns).to_csv(folder / "t.csv", index=False)
     table = folder / "t.csv", "--n-context", n_context, "--n-test", n_test
 
-    def run(*arguments: object) -> None:
-        line = [sys.executable, "-m", "hooked_tabular", *map(str, arguments)]
-        subprocess.run(line, check=True, capture_output=True)
-
-    return {"--help": lambda: run("--help")} | {
-        name: lambda name=name: run(name, *table, "--out", mkdtemp(dir=folder))
-        for name in ("inspect", "self-repair", "layer-dynamics")
+    return {
+        name: lambda name=name: run(name, *table, "--out", Path(mkdtemp(dir=folder), "out"))
+        for name in ("inspect", "influence", "self-repair", "layer-dynamics")
     }
 
 
-GROUPS = {"python": in_python, "files": files, "commands": commands}
+def without_a_table(folder: Path, size: str) -> Work:
+    """They bring their own tables, so they have one size."""
+    lines = {
+        "--help": ["--help"],
+        "models": ["models"],
+        "verify": ["verify", "mini-classifier"],
+        "check": ["check", "mini-classifier"],
+        "looking-glass": ["looking-glass", "--out", folder / "study"],
+    }
+    return {name: partial(run, *line) for name, line in lines.items() if size == "small"}
+
+
+GROUPS = {"python": in_python, "files": files, "commands": commands, "others": without_a_table}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

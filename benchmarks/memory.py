@@ -11,6 +11,7 @@ from measure import machine, measure, random_table
 from stand_ins import full_size, shallow
 
 from hooked_tabular import HookedTabularTransformer
+from hooked_tabular.components import kernels
 
 FAMILIES = ("tabpfn-v2", "limix-2m", "tabicl-v2")
 
@@ -30,7 +31,8 @@ def ratios(family: str) -> dict[str, float]:
         if name == "patching test rows":  # a variant for each test row, so fewer of them
             clean, corrupt = (inputs.with_test_rows(range(30)) for inputs in (clean, corrupt))
         small = model.encode(random_table(20, 4, 3))
-        analysis(model, small, small)  # so that libraries have loaded
+        with kernels.scaled_down():
+            analysis(model, small, small)  # so that libraries have loaded
         with Estimates() as estimates:
             peak = measure(partial(analysis, model, clean, corrupt), 0).gigabytes
         found[name] = 1e9 * peak / estimates.largest

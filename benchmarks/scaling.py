@@ -5,29 +5,13 @@ arithmetic, which torch counts, and memory no faster than the table.
 """
 
 import argparse
-from copy import deepcopy
 from functools import partial
 
+from arithmetic import operations
 from measure import machine, measure, random_table
 from stand_ins import full_size, shallow
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
-
-from hooked_tabular import HookedTabularTransformer, Inputs
 
 SIZES = {"usual": (1000, 500, 20), "10× rows": (10_000, 5000, 20), "10× columns": (1000, 500, 200)}
-
-
-def arithmetic(model: HookedTabularTransformer, inputs: Inputs) -> int:
-    """The operations in the blocks' matrix products, counted without running them."""
-    shapes_only, total = deepcopy(model).requires_grad_(False).to("meta"), 0
-    for stage, layout in model.layouts(inputs).items():
-        blocks = shapes_only.blocks_of(stage)
-        resid = next(shapes_only.parameters()).new_empty(blocks[0].hook_resid_pre.shape(layout))
-        with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-            shapes_only.run_blocks(resid, layout, range(len(blocks)))
-        total += counter.get_total_flops()
-    return total
 
 
 if __name__ == "__main__":
@@ -43,7 +27,7 @@ if __name__ == "__main__":
         for name, size in SIZES.items():
             inputs = model.encode(random_table(*size))
             seconds, gigabytes, _ = measure(partial(model, inputs))
-            results[name] = seconds, arithmetic(model, inputs), gigabytes
+            results[name] = seconds, operations(model, inputs), gigabytes
             ratios = (a / b for a, b in zip(results[name], results["usual"], strict=True))
             growth = "".join(f"{ratio:>10.1f}×" for ratio in ratios)
             print(f"{family:13}{name:13}{seconds:>8.2f}{gigabytes:>9.2f}  {growth}", flush=True)

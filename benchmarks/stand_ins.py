@@ -8,8 +8,14 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import torch.nn.functional as F
+from torch import Tensor
 
 from hooked_tabular import HookedTabularTransformer
+from hooked_tabular.components import avx512
 from hooked_tabular.core.config import Task
 
 ROOT = Path(__file__).parent.parent
@@ -18,6 +24,8 @@ warnings.simplefilter("ignore", DeprecationWarning)
 _standins = import_module("standins")
 FAMILIES_AND_TASKS: list[tuple[str, Task]] = _standins.FAMILIES_AND_TASKS
 OTHER_VERSIONS: list[tuple[str, Task]] = _standins.OTHER_VERSIONS
+SHARP = 30
+"""A query's scores then have a standard deviation of about 20. The bundled models have 1 to 4."""
 
 
 @contextmanager
@@ -33,3 +41,18 @@ def shallow(model: HookedTabularTransformer, n_layers: int) -> HookedTabularTran
     weights = model.state_dict()
     copy.load_state_dict({name: weights[name] for name in copy.state_dict()})
     return copy
+
+
+@contextmanager
+def sharpened(factor: float) -> Iterator[None]:
+    """A scope in which our attention's scores, and the publishers', are so much larger."""
+    attend, ours = F.scaled_dot_product_attention, avx512.Attention.apply
+
+    def sharper(q: Tensor, *args: Any, scale: float | None = None, **options: Any) -> Tensor:
+        return attend(q, *args, scale=factor * (scale or q.shape[-1] ** -0.5), **options)
+
+    with (
+        patch.object(F, "scaled_dot_product_attention", sharper),
+        patch.object(avx512.Attention, "apply", lambda *a: ours(*a[:3], factor * a[3])),
+    ):
+        yield
