@@ -50,8 +50,8 @@ class MissingPackageError(HookedTabularError, ImportError):
     """An optional package is needed. The message has the command that installs it."""
 
     @classmethod
-    def for_extra(cls, purpose: str, extra: str) -> "MissingPackageError":
-        return cls(f'{purpose} need an extra. Run: pip install "hooked-tabular[{extra}]"')
+    def for_extra(cls, purpose: str, requirement: str) -> "MissingPackageError":
+        return cls(f'{purpose} need a further package. Run: pip install "{requirement}"')
 
 
 class CheckError(HookedTabularError, AssertionError):

@@ -112,5 +112,5 @@ def _distributed() -> ModuleType:
     try:
         import distributed
     except ImportError:
-        raise MissingPackageError.for_extra("Workers", "dask") from None
+        raise MissingPackageError.for_extra("Workers", "dask[distributed]") from None
     return distributed

@@ -143,7 +143,7 @@ def test_errors_name_their_cause(server, monkeypatch):
     with pytest.raises(InputError, match="Fold 5 not known"):
         Table.from_openml(7, fold=5)
     monkeypatch.setitem(sys.modules, "openml", None)
-    with pytest.raises(MissingPackageError, match=r"\.\[openml\]"):
+    with pytest.raises(MissingPackageError, match='pip install "openml"'):
         Table.from_openml(7)
 
 

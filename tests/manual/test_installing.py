@@ -19,4 +19,4 @@ def test_the_version_is_the_same_everywhere(command, capsys):
 def test_a_missing_extra_can_be_installed_without_a_clone(command, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "distributed", None)
     message = command("looking-glass", "--workers", 1, "--out", tmp_path)
-    assert message.endswith('pip install "hooked-tabular[dask]"')
+    assert message.endswith('pip install "dask[distributed]"')
