@@ -3,11 +3,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 
 DEVICE ?= cuda
-# What the light dependencies touch: files, frames, labels, figures, pages and downloads.
+# What the light dependencies touch: files, frames, labels, figures, pages, downloads and kernels.
 ON_OLDEST := $(addprefix tests/, \
 	data/test_chosen_task.py data/test_columns.py data/test_files.py data/test_openml.py \
 	data/test_published_forms.py data/test_round_trips.py families/test_members.py \
-	model/test_hub.py plots sweeps/test_many_tables.py system/test_labels.py \
+	components/test_avx512.py model/test_hub.py plots sweeps/test_many_tables.py system/test_labels.py \
 	system/test_stored_files.py)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 

@@ -7,7 +7,7 @@ import sys
 
 from stand_ins import FAMILIES_AND_TASKS, OTHER_VERSIONS, full_size
 
-from hooked_tabular.upstream.verify import OUTPUT, verify
+from hooked_tabular.upstream.verify import AS_LARGE, OUTPUT, verify
 
 if __name__ == "__main__":
     print(f"{'':12}{'':16}{'any block':>10}{'output':>10}{'hooks':>7}  against")
@@ -16,6 +16,6 @@ if __name__ == "__main__":
             continue
         with full_size(family, task) as model:
             result = verify(model)
-        blocks = max(error for name, error in result.errors.items() if name != OUTPUT)
-        errors = f"{blocks:>10.0e}{result.errors[OUTPUT]:>10.0e}"
+        output = max(result.errors.pop(OUTPUT), result.errors.pop(AS_LARGE))
+        errors = f"{max(result.errors.values()):>10.0e}{output:>10.0e}"
         print(f"{family:12}{task:16}{errors}{len(model.hook_dict):>7}  {result.against}")

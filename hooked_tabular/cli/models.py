@@ -61,13 +61,18 @@ def verify(
 
 def _setting(name: str, model: "HookedTabularTransformer") -> str:
     """What a bug report needs. It names no folder of the user's."""
+    from importlib.metadata import version
+
     import torch
 
+    from hooked_tabular.components import avx512
     from hooked_tabular.model.loading.hub import sha256
     from hooked_tabular.studies import provenance
 
     software, file = provenance.software(), model.checkpoint
-    versions = (f"{library} {version}" for library, version in software["versions"].items())
+    versions = [f"{library} {number}" for library, number in software["versions"].items()]
+    if avx512.is_faster():
+        versions.append(f"onnxruntime {version('onnxruntime')}")
     facts = {
         "model": f"{name} ({model.cfg.family}, {model.cfg.task})",
         "file": file and f"{file.name}, SHA-256 {sha256(file)}",

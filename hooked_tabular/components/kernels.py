@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import ceil
 from threading import Lock
+from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from hooked_tabular.components import avx512
 from hooked_tabular.components.avx512 import ByHead
@@ -33,7 +35,7 @@ LEAST_HEAD_WITH_GRADIENT = 2**17
 MOST_IN_GRID = 2**16 - 1
 """CUDA's attention kernels take no larger batch, and no more heads."""
 
-SCALED_DOWN = {
+SCALED_DOWN: dict[str, Any] = {
     "CPU_TILE": 2**12,
     "ACCELERATOR_TILE": 2**12,
     "LEAST_PRODUCT": 1,
@@ -46,12 +48,8 @@ SCALED_DOWN = {
 @contextmanager
 def scaled_down() -> Iterator[None]:
     """A scope in which a hundred rows take the paths of a large table. It is process-wide."""
-    before = {name: globals()[name] for name in SCALED_DOWN}
-    globals().update(SCALED_DOWN)
-    try:
+    with patch.multiple(__name__, **SCALED_DOWN), patch.object(avx512, "MOST_SCORES", 2**13):
         yield
-    finally:
-        globals().update(before)
 
 
 def tile_elements(device: torch.device) -> int:
@@ -151,11 +149,13 @@ def tiled(
     *streams: Resid,
     reuse: bool = False,
     growth: int = 1,
+    owner: nn.Module | None = None,
 ) -> Resid:
     """Apply `step` to slices of `axis`, side by side. It must not mix positions on that axis.
 
     With `reuse`, the result may be written over the first stream. An embedding's `growth` is the
-    number of elements that it makes of each one.
+    number of elements that it makes of each one. If the `owner` of `step` holds a user's code,
+    the slices stay in this thread.
     """
     if axis is None:
         return step(*streams)
@@ -179,7 +179,8 @@ def tiled(
                 made.append(streams[0] if same else part.new_empty(shape))
         made[0].narrow(axis, number * size, part.shape[axis]).copy_(part)
 
-    threads.side_by_side(fill, range(len(tiles)), device)
+    at_once = len(tiles) if owner is None or threads.may_share(owner) else 1
+    list(threads.in_rounds(fill, range(len(tiles)), device, at_once))
     return made[0]
 
 

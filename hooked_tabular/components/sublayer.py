@@ -115,11 +115,13 @@ class Sublayer(HookedModule):
             return self._merge(keep(tile), self.emit(branch(read, *source), run, read), run)
 
         if not (seen := run.seen_in(self)):
-            return tiled(step, self.free_axis(), self.needs(keep)(x), *source, reuse=reuse)
+            return tiled(
+                step, self.free_axis(), self.needs(keep)(x), *source, reuse=reuse, owner=self
+            )
         if any(path.split(".")[0] not in AROUND for path in seen):
             return step(x, *source)
         read = self._read(x, run)
-        out = tiled(branch, self.free_axis(), read, *source)
+        out = tiled(branch, self.free_axis(), read, *source, owner=self)
         return self._merge(x, self.emit(out, run, read), run)
 
     def emit(self, out: Resid, run: Run, read: Resid | None = None) -> Resid:

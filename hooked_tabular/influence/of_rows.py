@@ -154,8 +154,8 @@ def _slope(bias: Tensor, score: Tensor) -> Float[Tensor, " context_row"]:
 
 
 def _at_once(model: HookedTabularTransformer, inputs: Inputs, run: Run, grad: bool) -> int:
-    """How many such passes go side by side. Hooks and unknown code stay in the caller's thread."""
-    if run.seen or opaque_parts(model):
+    """How many such passes go side by side. Hooks and a user's code stay in the caller's thread."""
+    if run.seen or not threads.may_share(model):
         return 1
     layouts = model.layouts(inputs)
     need = footprint.run_bytes(model, layouts, run.recomputing(), grad)

@@ -1,7 +1,7 @@
 """Gathering variants into batches, each ready to run from the block of its first edit."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -76,9 +76,13 @@ class Batcher:
 
     def at_once(self, batch: Batch | TestRowsOnly, need: int) -> int:
         """How many such batches should run side by side."""
-        if self.alone or isinstance(batch, TestRowsOnly):
+        if self.alone or isinstance(batch, TestRowsOnly) or not self._may_share:
             return 1
         return threads.runs_at_once(batch.stream.numel(), need, self.follower.budget)
+
+    @cached_property
+    def _may_share(self) -> bool:
+        return threads.n_cores(self.model.device) > 1 and threads.may_share(self.model)
 
     def _ready(self, edits: Edits, layer: int) -> Batch:
         """A batch of one, which reuses all that the base run computes before its first edit."""

@@ -16,6 +16,7 @@ from functools import cache
 from typing import TypeVar
 
 import torch
+from torch import nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from hooked_tabular.system import memory
@@ -49,6 +50,18 @@ def n_cores(device: torch.device) -> int:
         or not threading.main_thread().is_alive()  # after which Python starts no work in a pool
     )
     return 1 if confined else n
+
+
+def may_share(module: nn.Module) -> bool:
+    """Whether it runs only our code and torch's. A user's may keep state, or expect an order."""
+    every = nn.modules.module
+    return not (every._global_forward_hooks or every._global_forward_pre_hooks) and all(
+        type(part).__module__.startswith(("hooked_tabular.", "torch.nn."))
+        and not {"forward", "branch"} & vars(part).keys()
+        and not (part._forward_hooks or part._forward_pre_hooks)
+        and not (part._backward_hooks or part._backward_pre_hooks)
+        for part in module.modules()
+    )
 
 
 def runs_at_once(n_elements: int, need: int, budget: memory.Budget) -> int:

@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from hooked_tabular import ablations, effects, influence
 from hooked_tabular.components import kernels
+from hooked_tabular.custom import MLP, HeadMap
 from hooked_tabular.sweeps import paths
 from hooked_tabular.system import memory, threads
 
@@ -147,6 +148,42 @@ def test_hooks_and_metrics_run_in_the_caller_s_thread(tiny, table, monkeypatch):
         hooks = [("blocks.1.mlp.hook_out", lambda x, hook: note())]
         with model.hooks(hooks, hooks):
             analyses()
+    assert seen == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("how", ["subclass", "head map", "method", "torch's hook"])
+def test_a_user_s_code_in_the_model_runs_in_the_caller_s_thread(tiny, table, how, monkeypatch):
+    model, seen = tiny(), set()
+    mlp = model.blocks[1].mlp
+
+    def noted(result):
+        seen.add(threading.get_ident())
+        return result
+
+    class Own(MLP):
+        mixes = ()
+
+        def branch(self, *args):
+            return noted(super().branch(*args))
+
+    class Same(HeadMap):
+        mixes = ()
+
+        def forward(self, q, k):
+            return noted((q, k))
+
+    if how == "subclass":
+        mlp.__class__ = Own
+    elif how == "head map":
+        model.blocks[1].sample_attn.head_maps["own"] = Same()
+    elif how == "method":
+        mlp.branch = lambda *args: noted(MLP.branch(mlp, *args))
+    else:
+        mlp.post_norm.register_forward_hook(lambda module, args, output: noted(output))
+    monkeypatch.setattr(kernels, "CPU_TILE", 500)
+    with on_cores(3):
+        effects.causal_effects(model, table)
+        influence.rows(model, table, confirm=3)
     assert seen == {threading.get_ident()}
 
 
