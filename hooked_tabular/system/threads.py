@@ -24,8 +24,6 @@ from hooked_tabular.system import memory
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_WORKERS = 4096
-"""No limit in practice: a worker starts only when all others are busy, and callers set how many."""
 LEAST_STREAM = 2**16
 """Elements of a run's stream, below which Python's own time outweighs a second core."""
 BYTES_PER_CORE = 2**29
@@ -67,9 +65,10 @@ def may_share(module: nn.Module) -> bool:
 def runs_at_once(n_elements: int, need: int, budget: memory.Budget) -> int:
     """How many runs should go side by side, given the size of one's stream and its bytes."""
     cores = n_cores(budget.device) if n_elements >= LEAST_STREAM else 1
-    n = budget.most(lambda n: n * need, min(cores, cores * BYTES_PER_CORE // need))
+    # One more, since the C library keeps freed memory for the calling thread too.
+    n = budget.most(lambda n: (n + 1) * need, min(cores, cores * BYTES_PER_CORE // need))
     if n > 1:
-        budget.require(n * need, "Running side by side")
+        budget.require((n + 1) * need, "Running side by side")
     return n
 
 
@@ -80,11 +79,11 @@ def side_by_side(
 
     A lone item stays in this thread. Work that calls this itself gets the cores that are idle then.
     """
-    waiting, cores = deque(enumerate(items)), n_cores(device)
-    width = min(len(waiting), cores - _pool.n_busy + 1 if _worker.n_cores else cores)
+    items, cores, within = list(items), n_cores(device), bool(_worker.n_cores)
+    width = min(len(items), cores - _pool.n_busy + 1 if within else cores)
     if width <= 1:
-        return [work(item) for _, item in waiting]
-    results: dict[int, Result] = {}
+        return list(map(work, items))
+    waiting, results = deque(enumerate(items)), dict[int, Result]()
 
     def take_turns() -> None:
         while True:
@@ -97,11 +96,15 @@ def side_by_side(
     # After an operator, torch's threads spin for milliseconds on the cores that we need.
     _openmp_pause()(SOFT_PAUSE)
     try:
-        for future in as_completed([_pool.start(take_turns, cores) for _ in range(width)]):
+        started = [_pool.start(take_turns, cores) for _ in range(width - 1 if within else width)]
+        if within:  # a worker takes part, and never waits for one that may not come
+            take_turns()
+            started = [future for future in started if not future.cancel()]
+        for future in as_completed(started):
             future.result()
     finally:
         waiting.clear()  # after an error or an interrupt, nothing more is begun
-    return [results.pop(place) for place in range(len(results))]
+    return [results.pop(place) for place in range(len(items))]
 
 
 def in_rounds(
@@ -123,21 +126,24 @@ class _Pool:
 
     def reset(self) -> None:
         self.lock, self.n_busy = threading.Lock(), 0
-        self.executor = ThreadPoolExecutor(MOST_WORKERS, "hooked_tabular", self._take_one_core)
+        self.executors: dict[int, ThreadPoolExecutor] = {}
+        """By their size. With more workers than cores, each would keep freed memory of its own."""
 
     def start(self, work: Callable[[], Result], cores: int) -> Future[Result]:
         grad, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
 
         def in_worker() -> Result:
             _worker.n_cores = cores
-            try:
-                with torch.inference_mode(inference), torch.set_grad_enabled(grad):
-                    return work()
-            finally:
-                self._count(-1)
+            with torch.inference_mode(inference), torch.set_grad_enabled(grad):
+                return work()
 
+        with self.lock:
+            if cores not in self.executors:
+                self.executors[cores] = ThreadPoolExecutor(cores, __name__, self._take_one_core)
+        future = self.executors[cores].submit(in_worker)
         self._count(1)
-        return self.executor.submit(in_worker)
+        future.add_done_callback(lambda _: self._count(-1))
+        return future
 
     def _count(self, change: int) -> None:
         with self.lock:

@@ -102,6 +102,21 @@ def test_an_error_reaches_the_caller_and_nothing_more_is_begun():
     assert len(begun) <= 2
 
 
+@pytest.mark.parametrize("n_outer", [2, 3, 9])
+def test_work_within_work_takes_no_more_threads_than_cores(n_outer):
+    def inner(item):
+        return item, threading.get_ident()
+
+    def outer(start):
+        return threads.side_by_side(inner, range(start, start + 50), CPU)
+
+    with on_cores(4):
+        found = sum(threads.side_by_side(outer, range(0, 50 * n_outer, 50), CPU), [])
+    items, workers = zip(*found, strict=True)
+    assert items == tuple(range(50 * n_outer))
+    assert len(set(workers)) <= 4
+
+
 def test_fewer_runs_go_side_by_side_when_memory_is_short():
     budget, need = memory.Budget(CPU), threads.BYTES_PER_CORE
     with on_cores(8):
