@@ -13,6 +13,8 @@ from hooked_tabular import HookedTabularTransformer, Inputs
 from hooked_tabular.upstream.verify import reference_for
 
 Edit = Callable[[Tensor], Tensor]
+ATTEND = F.scaled_dot_product_attention
+"""Torch's own, whatever `sharpened` has put in its place."""
 
 
 class AcrossRows(TorchFunctionMode):
@@ -27,7 +29,7 @@ class AcrossRows(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        attends = func is F.scaled_dot_product_attention and args[1].shape[-2] == self.n_context
+        attends = func is ATTEND and args[1].shape[-2] == self.n_context
         return self.edit(result) if attends else result
 
 

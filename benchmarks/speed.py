@@ -29,6 +29,8 @@ SIZES = {"large": (1000, 500, 20), "small": (100, 50, 5)}
 MITRA_COLUMNS = 5
 """It has a token for each column, and five times the work for each token."""
 TRAINED = ("mini-classifier", "mini-staged-classifier")
+ONLY_FLAT = ("tabpfn-v1", "tabdpt-1.3")
+"""`sharpened` does not reach the first one's publisher, and the second is chaotic even at MILD."""
 WORK = ("forward", "layers", "patching")
 N_DONORS, MILD = 4, 4
 
@@ -116,12 +118,13 @@ def sweeps(
 
 def lines(model: HookedTabularTransformer, family: str, args: argparse.Namespace) -> Iterator[str]:
     baseline = Baseline(model.to(args.device))
-    with sharpened(MILD):
+    with sharpened(1 if family in ONLY_FLAT else MILD):
         inputs = model.encode(random_table(*SIZES["small"]))
         agree(model(inputs), baseline.forward(inputs))
-    for name, attention in product(
-        args.sizes, ["its own"] if family in TRAINED else args.attention
-    ):
+    kinds = (
+        ["its own"] if family in TRAINED else ["flat"] if family in ONLY_FLAT else args.attention
+    )
+    for name, attention in product(args.sizes, kinds):
         size = (*SIZES[name][:2], MITRA_COLUMNS) if family == "mitra" else SIZES[name]
         timed = partial(measure, budget=4 if name == "large" else 1, device=args.device)
         shared = model, baseline, size, timed, (lambda *_: None) if attention == "sharp" else agree

@@ -48,8 +48,8 @@ def sharpened(factor: float) -> Iterator[None]:
     """A scope in which our attention's scores, and the publishers', are so much larger."""
     attend, ours = F.scaled_dot_product_attention, avx512.Attention.apply
 
-    def sharper(q: Tensor, *args: Any, scale: float | None = None, **options: Any) -> Tensor:
-        return attend(q, *args, scale=factor * (scale or q.shape[-1] ** -0.5), **options)
+    def sharper(query: Tensor, *args: Any, scale: float | None = None, **options: Any) -> Tensor:
+        return attend(query, *args, scale=factor * (scale or query.shape[-1] ** -0.5), **options)
 
     with (
         patch.object(F, "scaled_dot_product_attention", sharper),
