@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from hooked_tabular.components import avx512
+from hooked_tabular.components.attention import Attention
 from hooked_tabular.components.block import Block
 from hooked_tabular.components.kernels import tile_length
 from hooked_tabular.components.sublayer import AROUND, Sublayer
@@ -87,6 +89,8 @@ class Footprint:
         stream, seen = self.size(sublayer.hook_out), self.run.seen_in(sublayer)
         own = (p for p in vars(sublayer).values() if isinstance(p, HookPoint) and p.kind == "inner")
         whole = 3 * stream + sum(map(self.size, own))
+        if isinstance(sublayer, Attention) and self.device.type == "cpu" and avx512.is_faster():
+            whole += 4 * self.size(sublayer.hook_z)  # that kernel copies q, k, v and z
         if any(path.split(".")[0] not in AROUND for path in seen):
             rare = (point for point in self._seen(sublayer) if point.kind == "other")
             return whole + 2 * max(map(self.size, rare), default=0) + 3 * self._pattern(sublayer)
